@@ -1,0 +1,11 @@
+"""Input past these limits is refused quickly. Each is well above what real jobs produce."""
+
+LINE_CHARACTERS = 16 * 2**20
+JSON_DEPTH = 200
+# A JSON or YAML document that is parsed whole. Traces are streamed, and may be far larger.
+DOCUMENT_BYTES = 512 * 2**20
+DECOMPRESSED_BYTES = 64 * 2**30
+# Real traces shrink 10 to 50 times. Checked once a file has expanded past DOCUMENT_BYTES.
+COMPRESSION_RATIO = 500
+MATRIX_POINTS = 10_000
+CLUSTER_NODES = 4_096

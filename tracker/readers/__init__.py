@@ -1,0 +1,24 @@
+"""Input formats: a file in, tables out. Other packages add one under the entry point group below."""
+
+import importlib
+import pkgutil
+from functools import cache
+from importlib.metadata import entry_points
+
+from tracker.errors import BadFileError
+from tracker.readers.reading import Reader, Reading
+from tracker.readers.source import SourceFile
+
+__all__ = ["BadFileError", "Reader", "Reading", "SourceFile"]
+
+ENTRY_POINT_GROUP = "tracker.readers"
+
+
+@cache
+def all_readers() -> list[Reader]:
+    """Every reader, in the order in which they are asked."""
+    found = pkgutil.walk_packages(__path__, f"{__name__}.")
+    modules = [importlib.import_module(module.name) for module in found]
+    built_in = [module.READER for module in modules if hasattr(module, "READER")]
+    added = [point.load() for point in entry_points(group=ENTRY_POINT_GROUP)]
+    return sorted(added + built_in, key=lambda reader: -reader.priority)

@@ -1,0 +1,129 @@
+"""A file as readers see it: decompressed, decoded and held to the limits."""
+
+import io
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO
+
+from xopen import xopen
+
+from tracker import limits
+from tracker.errors import BadFileError
+
+HEAD_BYTES = 64 * 2**10
+
+
+@dataclass
+class SourceFile:
+    # Where the file came from. Names may carry parameters, but nothing need be there any more.
+    path: PurePosixPath
+    # Where its bytes are now, perhaps compressed.
+    location: Path
+    # A folder for the Parquet and temporary files of readers. Other files share it.
+    scratch: Path
+    # The warehouse's settings.toml.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """The decompressed bytes. A compressed file that was cut off ends in EOFError."""
+        with self.location.open("rb") as stored, xopen(stored, "rb", threads=0) as expanded:
+            yield io.BufferedReader(_Limited(expanded, self.location.stat().st_size))
+
+    @cached_property
+    def head(self) -> bytes:
+        head = b""
+        with self.open() as stream:
+            try:
+                while len(head) < HEAD_BYTES and (more := stream.read1(HEAD_BYTES - len(head))):  # type: ignore[attr-defined]
+                    head += more
+            except EOFError:
+                if not head:
+                    raise
+        return head
+
+    @cached_property
+    def head_text(self) -> str:
+        return self.head.decode(self.encoding, errors="replace")
+
+    @property
+    def encoding(self) -> str:
+        return json.detect_encoding(self.head)
+
+    def lines(self) -> Iterator[str]:
+        """Lines, each ending in a newline unless it is the last and the file stops short of one."""
+        with self.open() as stream:
+            text = io.TextIOWrapper(stream, self.encoding, errors="replace")
+            while line := text.readline(limits.LINE_CHARACTERS + 1):
+                if len(line) > limits.LINE_CHARACTERS:
+                    raise BadFileError(
+                        f"A line is longer than the limit of {limits.LINE_CHARACTERS:,} "
+                        "characters. Remove it and ingest the file again."
+                    )
+                yield line
+
+    def text(self) -> str:
+        with self.open() as stream:
+            content = stream.read(limits.DOCUMENT_BYTES + 1)
+        if len(content) > limits.DOCUMENT_BYTES:
+            raise BadFileError(
+                f"It is larger than the limit of {limits.DOCUMENT_BYTES >> 20} MiB for this "
+                "format. Split it and ingest the parts."
+            )
+        return content.decode(self.encoding, errors="replace")
+
+    def json(self) -> Any:
+        try:
+            document = json.loads(self.text())
+        except json.JSONDecodeError as error:
+            raise BadFileError(
+                f"It is not valid JSON at line {error.lineno}, column {error.colno} "
+                f"({error.msg}). If it is still being written, ingest it again later."
+            ) from error
+        except RecursionError:
+            raise _too_deep() from None
+        level = [document]
+        for _ in range(limits.JSON_DEPTH + 1):
+            level = [child for value in level for child in _containers_in(value)]
+            if not level:
+                return document
+        raise _too_deep()
+
+
+def _containers_in(value: Any) -> list[Any]:
+    children = value.values() if isinstance(value, dict) else value if type(value) is list else ()
+    return [child for child in children if isinstance(child, dict | list)]
+
+
+def _too_deep() -> BadFileError:
+    return BadFileError(
+        f"Its JSON is nested deeper than the limit of {limits.JSON_DEPTH} levels. "
+        "Check that the file is not damaged."
+    )
+
+
+class _Limited(io.RawIOBase):
+    """Stops a small compressed file from expanding without end."""
+
+    def __init__(self, stream: Any, stored_bytes: int) -> None:
+        self._stream = stream
+        plausible = max(stored_bytes * limits.COMPRESSION_RATIO, limits.DOCUMENT_BYTES)
+        self._limit = min(plausible, limits.DECOMPRESSED_BYTES)
+        self._count = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count: int = self._stream.readinto1(buffer)
+        self._count += count
+        if self._count > self._limit:
+            raise BadFileError(
+                f"It expands past the limit of {self._limit >> 20:,} MiB for a file of its size. "
+                "Decompress it yourself, or split it, and ingest that."
+            )
+        return count

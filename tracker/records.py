@@ -1,0 +1,109 @@
+"""A run on its way to the warehouse. Readers, the simulator and sweeps all produce this shape.
+
+Rows are dictionaries or Arrow tables whose keys are columns of a table in `store/tables`, less
+`run_id`. A column that is left out is NULL. Until it is stored, every `_at` value is an integer:
+nanoseconds since 1970.
+"""
+
+from __future__ import annotations
+
+import uuid
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Row: TypeAlias = dict[str, Any]
+Rows: TypeAlias = "list[Row] | pa.Table"
+Status: TypeAlias = Literal["running", "finished", "failed", "incomplete"]
+Maker: TypeAlias = Literal["ingest", "sweep", "plan", "simulate", "start_run"]
+
+NS_PER_S = 10**9
+
+
+@dataclass
+class Facts:
+    """What is known of a run as a whole: columns of the `runs` table. None is unknown."""
+
+    origin: Literal["measured", "simulated"] | None = None
+    status: Status | None = None
+    started_at: int | None = None
+    started_at_source: Literal["recorded", "given", "file time"] | None = None
+    duration_s: float | None = None
+    ranks: int | None = None
+    samples: int | None = None
+    instance_type: str | None = None
+    instance_count: int | None = None
+    spot: bool | None = None
+    # For all of the run's machines. Left out, it comes from the catalogue.
+    usd_per_hour: float | None = None
+    transfer_usd: float | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    tags: list[str] = field(default_factory=list)
+    note: str | None = None
+    author: str | None = None
+    cluster: str | None = None
+    hosts: list[str] | None = None
+    command: str | None = None
+    exit_status: int | None = None
+    seed: int | None = None
+    git_commit: str | None = None
+    git_diff: str | None = None
+    # The run that this one was calibrated on, or whose schedule it keeps.
+    parent_run_id: str | None = None
+    # Equal for runs of a sweep that do the same work.
+    point_key: str | None = None
+
+    def known(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value not in (None, {}, [])}
+
+    def overlaid(self, top: Facts) -> Facts:
+        """These facts, with whatever `top` knows in their place. Parameters and tags add up."""
+        merged = replace(self, **top.known())
+        merged.params = self.params | top.params
+        merged.tags = list(dict.fromkeys(self.tags + top.tags))
+        return merged
+
+
+@dataclass
+class BulkFile:
+    """A staged Parquet file with the columns that `bulk.py` gives for its table."""
+
+    table: Literal["spans", "io_calls"]
+    path: Path
+    # The rank of the rows that name none.
+    rank: int | None = None
+    # Added to the file's raw times, it gives nanoseconds since 1970.
+    offset_ns: int = 0
+
+
+@dataclass
+class RunRecord:
+    experiment: str
+    # A name that is taken in the run's version gets a number.
+    name: str
+    made_by: Maker
+    run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    # The store finds or makes the version that has this spec. None is version 0.
+    spec: dict[str, Any] | None = None
+    # What the run's files say. It is worked out afresh whenever they are read again.
+    found: Facts = field(default_factory=Facts)
+    # What the user or the launcher said. It outranks the files, and outlives them.
+    stated: Facts = field(default_factory=Facts)
+    tables: dict[str, list[Rows]] = field(default_factory=dict)
+    bulk: list[BulkFile] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def facts(self) -> Facts:
+        return self.found.overlaid(self.stated)
+
+    def add(self, table: str, rows: Rows) -> None:
+        if len(rows):
+            self.tables.setdefault(table, []).append(rows)
+
+
+def as_dicts(rows: Rows) -> list[Row]:
+    return rows if isinstance(rows, list) else rows.to_pylist()

@@ -1,0 +1,40 @@
+"""What training logs record."""
+
+from tracker.store.tables.base import Int, MaybeInt, MaybeMoment, MaybeReal, RunTable
+
+
+class Metric(RunTable, table=True):
+    __tablename__ = "metrics"
+
+    name: str
+    step: MaybeInt
+    epoch: MaybeReal
+    rank: MaybeInt
+    value: MaybeReal
+    logged_at: MaybeMoment
+
+
+class Epoch(RunTable, table=True):
+    __tablename__ = "epochs"
+
+    epoch: Int
+    started_at: MaybeMoment
+    duration_s: MaybeReal
+
+
+class Phase(RunTable, table=True):
+    __tablename__ = "phases"
+
+    kind: str
+    epoch: MaybeInt
+    started_at: MaybeMoment
+    ended_at: MaybeMoment
+
+
+class LoggedStep(RunTable, table=True):
+    __tablename__ = "logged_steps"
+
+    step: Int
+    epoch: MaybeInt
+    started_at: MaybeMoment
+    duration_s: MaybeReal

@@ -1,0 +1,115 @@
+"""Experiments, their runs, and the files that runs were made from."""
+
+from datetime import date
+from typing import ClassVar
+
+from tracker.store.tables.base import (
+    Int,
+    Json,
+    MaybeInt,
+    MaybeJson,
+    MaybeMoment,
+    MaybeReal,
+    Moment,
+    RunTable,
+    Table,
+)
+
+
+class Version(Table, table=True):
+    __tablename__ = "versions"
+    __mapper_args__: ClassVar = {"primary_key": ["experiment", "version"]}
+
+    experiment: str
+    version: Int
+    spec: MaybeJson
+    created_at: Moment
+
+
+class Run(RunTable, table=True):
+    """The columns from `origin` on are those of `records.Facts`."""
+
+    __tablename__ = "runs"
+
+    experiment: str
+    version: Int
+    name: str
+    made_by: str
+    added_at: Moment
+    tracker_version: str
+    # The facts that outrank the run's files, kept for when those are read again.
+    stated: Json
+    warnings: Json
+    price_date: date | None
+    origin: str
+    status: str
+    started_at: MaybeMoment
+    started_at_source: str | None
+    duration_s: MaybeReal
+    ranks: MaybeInt
+    samples: MaybeInt
+    instance_type: str | None
+    instance_count: MaybeInt
+    spot: bool | None
+    usd_per_hour: MaybeReal
+    transfer_usd: MaybeReal
+    params: Json
+    tags: Json
+    note: str | None
+    author: str | None
+    cluster: str | None
+    hosts: MaybeJson
+    command: str | None
+    exit_status: MaybeInt
+    seed: MaybeInt
+    git_commit: str | None
+    git_diff: str | None
+    parent_run_id: str | None
+    point_key: str | None
+
+
+class Source(Table, table=True):
+    """A file's part in a run. A file that failed or was skipped outside any run has no run_id."""
+
+    __tablename__ = "sources"
+    __mapper_args__: ClassVar = {"primary_key": ["run_id", "path", "part"]}
+
+    run_id: str | None
+    # The experiment that it was ingested into. Its run may have moved since.
+    experiment: str
+    path: str
+    # Its path within the run, under which `export files` gives it back.
+    name: str
+    # Which of the file's readings, for a file that holds several runs.
+    part: Int
+    sha256: str | None
+    bytes: Int
+    modified_ns: Int
+    format: str | None
+    status: str
+    message: str | None
+    # Enough of the reading to group it with later files without reading it again.
+    outline: MaybeJson
+    # The options that bear on how it is read, such as the time zone.
+    options: MaybeJson
+    added_at: Moment
+
+
+class ParquetFile(RunTable, table=True):
+    __tablename__ = "bulk_files"
+
+    table_name: str
+    file_name: str
+    sha256: str
+    rank: MaybeInt
+    offset_ns: Int
+
+
+class RetiredFile(Table, table=True):
+    """A replaced Parquet file. It stays for a day, since open snapshots still read it."""
+
+    __tablename__ = "retired_files"
+    __mapper_args__: ClassVar = {"primary_key": ["path"]}
+
+    path: str
+    retired_at: Moment
