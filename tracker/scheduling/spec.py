@@ -1,0 +1,96 @@
+"""The keys of a spec, shared by planned schedules and fixed-order ones."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from tracker import limits
+from tracker.specs import StrictModel
+
+Amount = Annotated[float, Field(ge=0, le=1e18, strict=True)]
+Positive = Annotated[float, Field(gt=0, le=1e18, strict=True)]
+Count = Annotated[int, Field(ge=1, strict=True)]
+NodeCount = Annotated[int, Field(ge=1, le=limits.CLUSTER_NODES, strict=True)]
+NodeNumber = Annotated[int, Field(ge=0, strict=True)]
+Objective = Literal["iteration", "pipeline"]
+
+
+class Link(StrictModel):
+    latency_ms: Amount
+    bandwidth_gib_s: Positive
+
+
+# Source, then destination. A link that is given one way only is the same both ways.
+LinkTable = dict[str, dict[str, Link]]
+
+
+class ClusterSpec(StrictModel):
+    # A spec file names a table, and loading puts the table's contents here.
+    links: LinkTable | None = None
+    # Loading fills `nodes` and `links` from it.
+    preset: str | None = None
+    # Each node's location.
+    nodes: list[str] | None = None
+    # Measured, in place of the links' figures: one number, one for each stage's hop to the next
+    # (the last may lead back to the first), or a row for each node.
+    hop_s: Amount | list[Amount] | list[list[Amount]] | None = None
+    hop_overhead_s: Amount = 0.0
+    instance: str | list[str] | None = None
+    # One machine for each node, unless given.
+    instance_count: Count | None = None
+    transfer_usd_per_gb: Amount | None = None
+
+
+class ModelSpec(StrictModel):
+    forward_s: Positive | list[Positive]
+    # Left out, it is backward_share × forward_s.
+    backward_s: Positive | list[Positive] | None = None
+    optimizer_s: Amount | list[Amount] = 0.0
+    # Measured, in place of the time that gradient_bytes would take.
+    sync_s: Amount | list[Amount] | None = None
+    activation_bytes: Amount | None = None
+    gradient_bytes: Amount | None = None
+    # The microbatch size that the times and activation_bytes describe.
+    samples: Count | None = None
+    backward_share: Positive = 1.5
+    loss_share: Amount = 0.25
+    rest_s: Amount | None = None
+    launch_rest_s: Amount | None = None
+
+
+class PipelineSpec(StrictModel):
+    stage_sizes: Annotated[list[NodeCount], Field(min_length=1)] | None = None
+    stages: list[Annotated[list[NodeNumber], Field(min_length=1)]] | None = None
+    # For each first-stage node.
+    microbatches: Count
+    # How many microbatches a node can hold.
+    memory: Count | None = None
+    samples: Count | None = None
+
+    route_length: Count | None = None
+    routes_per_node: Count | None = None
+
+    order: Literal["gpipe", "1f1b", "interleaved", "zero-bubble"] | None = None
+    chunks: Count = 1
+    barrier: bool = False
+
+
+class SearchSpec(StrictModel):
+    objective: Objective = "iteration"
+    method: Literal["anneal", "published"] = "anneal"
+    # A multiple of the default number of evaluations.
+    effort: Annotated[float, Field(gt=0, le=1000, strict=True)] = 1.0
+
+
+class Spec(StrictModel):
+    name: Annotated[str, Field(min_length=1)]
+    # The id of the measured run that the figures were fitted to.
+    calibrated_from: str | None = None
+    cluster: ClusterSpec = ClusterSpec()
+    model: ModelSpec
+    pipeline: PipelineSpec
+    search: SearchSpec = SearchSpec()
+
+    def document(self) -> dict[str, Any]:
+        """The spec as a version stores it, with defaults filled in."""
+        return self.model_dump(exclude_none=True)
