@@ -1,0 +1,167 @@
+"""The catalogue of machines and prices, and the price that each run keeps."""
+
+import csv
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import date
+from importlib.resources import files
+from shlex import quote
+
+from duckdb import DuckDBPyConnection
+
+from tracker.errors import did_you_mean
+from tracker.records import Row
+from tracker.store.literals import literal
+
+SPEC_COLUMNS = (
+    "provider",
+    "vcpus",
+    "memory_gib",
+    "cpu_model",
+    "gpus",
+    "gpu_name",
+    "gpu_memory_gib",
+    "network_gbps",
+)
+_AWS_NAME = re.compile(
+    r"(?P<family>(?:[a-z]|gr|dl|inf|trn|hpc)\d[a-z]{0,4}(?:-b\d+|-flex)?)"
+    r"(?:[._ -](?P<multiple>\d*)xl(?:arge)?|[._ -](?P<size>large|metal))"
+)
+_GCP_NAME = re.compile(r"[a-z]\d[a-z]?[_-](standard|high[a-z]+|[a-z]+gpu)[_-]\d+g?")
+
+# The latest price up to the day or, failing that, the earliest. On one date the user's wins.
+_PRICE_OF_THE_DAY = """
+    select wanted.*, p.usd_per_hour, p.price_date
+    from ({wanted}) as wanted
+    join store.prices as p
+        on lower(p.instance_type) = lower(wanted.instance_type) and p.spot = wanted.spot
+    qualify row_number() over (
+        partition by wanted.id
+        order by p.price_date > wanted.day, abs(p.price_date - wanted.day), p.shipped
+    ) = 1
+"""
+
+
+@dataclass
+class Catalogue:
+    """Rows for the `instances` and `prices` tables."""
+
+    instances: list[Row] = field(default_factory=list)
+    prices: list[Row] = field(default_factory=list)
+
+
+def canonical_instance(name: str) -> str:
+    """The provider's spelling: `g4dn-2xl` is `g4dn.2xlarge`. Other names stay as they are."""
+    name = name.strip()
+    if aws := _AWS_NAME.fullmatch(name.lower()):
+        return f"{aws['family']}.{aws['size'] or aws['multiple'] + 'xlarge'}"
+    if _GCP_NAME.fullmatch(name.lower()):
+        return name.lower().replace("_", "-")
+    return name
+
+
+def load_catalogue(connection: DuckDBPyConnection) -> None:
+    """Add what this release ships. The user's entries and older releases' prices stay."""
+    prices = [
+        {name: row[name] for name in ("instance_type", "price_date", "region", "source")}
+        | {"spot": spot, "usd_per_hour": row[column]}
+        for row in _shipped("prices.csv")
+        for spot, column in ((False, "usd_per_hour"), (True, "spot_usd_per_hour"))
+        if row[column]
+    ]
+    save_catalogue(connection, Catalogue(_shipped("instances.csv"), prices), shipped=True)
+
+
+def save_catalogue(
+    connection: DuckDBPyConnection, catalogue: Catalogue, *, shipped: bool = False
+) -> None:
+    _merge(connection, "instances", catalogue.instances, shipped, key=())
+    _merge(connection, "prices", catalogue.prices, shipped, key=("price_date", "spot"))
+
+
+def price_runs(connection: DuckDBPyConnection, run_ids: Iterable[str] | None = None) -> list[str]:
+    """Give unpriced runs the price of their day, for good. Returns hints for those left without."""
+    unpriced = f"""
+        select
+            run_id as id,
+            instance_type,
+            coalesce(spot, false) as spot,
+            timezone('UTC', coalesce(started_at, added_at))::date as day
+        from store.runs
+        where usd_per_hour is null and instance_type is not null
+    """
+    if run_ids is not None:
+        unpriced += f" and run_id in ({', '.join(map(literal, run_ids)) or 'null'})"
+    connection.execute(f"""
+        update store.runs
+        set usd_per_hour = priced.usd_per_hour * coalesce(instance_count, 1),
+            price_date = priced.price_date
+        from ({_PRICE_OF_THE_DAY.format(wanted=unpriced)}) as priced
+        where run_id = priced.id
+    """)
+    left = connection.execute(f"select distinct instance_type, spot from ({unpriced}) order by all")
+    return [_hint(connection, name, spot) for name, spot in left.fetchall()]
+
+
+def forget_run_prices(connection: DuckDBPyConnection, instance_types: Iterable[str]) -> None:
+    """Unprice these machines' runs, but for those that came with a price of their own."""
+    connection.execute(
+        """
+        update store.runs set usd_per_hour = null, price_date = null
+        where price_date is not null and list_contains(?::varchar[], lower(instance_type))
+        """,
+        [[name.lower() for name in instance_types]],
+    )
+
+
+def hourly_usd(connection: DuckDBPyConnection, instance_type: str, day: date) -> float | None:
+    """One machine's on-demand price on a day."""
+    wanted = f"""
+        select 1 as id, {literal(canonical_instance(instance_type))} as instance_type,
+            false as spot, date '{day:%Y-%m-%d}' as day
+    """
+    query = f"select usd_per_hour from ({_PRICE_OF_THE_DAY.format(wanted=wanted)})"
+    row = connection.execute(query).fetchone()
+    return row[0] if row else None
+
+
+def _hint(connection: DuckDBPyConnection, name: str, spot: bool) -> str:
+    rows = connection.execute("select instance_type from store.instances order by all").fetchall()
+    known = [row[0] for row in rows]
+    suggestion = "" if name.lower() in map(str.lower, known) else did_you_mean(name, known)
+    return (
+        f"No {'spot ' * spot}price is known for the instance {name!r}, so its cost is NULL."
+        f"{suggestion} Give one with `tracker prices set {quote(name)} USD_PER_HOUR"
+        f"{' --spot' * spot}`."
+    )
+
+
+def _shipped(file_name: str) -> list[Row]:
+    text = (files(__package__) / "catalogue" / file_name).read_text(encoding="utf-8")
+    rows = csv.DictReader(text.splitlines())
+    return [{name: cell or None for name, cell in row.items()} for row in rows]
+
+
+def _merge(
+    connection: DuckDBPyConnection, table: str, rows: list[Row], shipped: bool, key: tuple[str, ...]
+) -> None:
+    """Add rows, or update those with the same key. A None leaves the stored value."""
+    if not rows:
+        return
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    types = {row[0]: row[1] for row in connection.execute(f"describe store.{table}").fetchall()}
+    values = ", ".join(f"({', '.join(literal(row.get(name)) for name in columns)})" for row in rows)
+    typed = ", ".join(f"{name}::{types[name]} as {name}" for name in columns)
+    same_key = "".join(f" and stored.{name} = given.{name}" for name in (*key, "shipped"))
+    updates = ", ".join(f"{name} = coalesce(given.{name}, stored.{name})" for name in columns)
+    connection.execute(f"""
+        merge into store.{table} as stored
+        using (
+            select {typed}, {literal(shipped)} as shipped
+            from (values {values}) as raw({", ".join(columns)})
+        ) as given
+        on lower(stored.instance_type) = lower(given.instance_type){same_key}
+        when matched then update set {updates}
+        when not matched then insert by name
+    """)
