@@ -1,0 +1,115 @@
+"""Time zones: the one that the user names, and the one that a neighbouring file gives away."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime, timedelta, timezone, tzinfo
+from typing import NamedTuple
+from zoneinfo import ZoneInfo, available_timezones
+
+from tracker.errors import UsageError, did_you_mean
+from tracker.records import NS_PER_S
+
+MINUTE_NS = 60 * NS_PER_S
+HOUR_NS = 60 * MINUTE_NS
+DAY_NS = 24 * HOUR_NS
+
+_OFFSET = re.compile(r"(?:utc|gmt)?([+-])(1[0-4]|0?\d)(?::?([0-5]\d))?", re.IGNORECASE)
+# The offsets that are in use somewhere.
+_WHOLE_HOURS = [hours * HOUR_NS for hours in range(-12, 15)]
+_PART_HOURS = [
+    round(hours * HOUR_NS) for hours in (-3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 9.5, 10.5)
+]
+# Monitors are started with their job, or nearly. This is under half the gap between two zones.
+_TOGETHER_NS = 7 * MINUTE_NS
+
+
+class Stretch(NamedTuple):
+    first_ns: int
+    last_ns: int
+
+    def shifted(self, ns: int) -> "Stretch":
+        return Stretch(self.first_ns + ns, self.last_ns + ns)
+
+    def overlap_ns(self, other: "Stretch") -> int:
+        """Negative by the gap between them, if they do not meet."""
+        return min(self.last_ns, other.last_ns) - max(self.first_ns, other.first_ns)
+
+    def meets(self, other: "Stretch") -> bool:
+        return self.overlap_ns(other) >= -MINUTE_NS
+
+
+class Inferred(NamedTuple):
+    offset_ns: int
+    # False if another zone would fit as well.
+    certain: bool
+
+
+def parse_timezone(name: str) -> tzinfo:
+    """A name such as `America/Toronto`, in any letter case, or an offset such as `UTC-5`."""
+    name = name.strip()
+    if match := _OFFSET.fullmatch(name):
+        offset = timedelta(hours=int(match[2]), minutes=int(match[3] or 0))
+        return timezone(-offset if match[1] == "-" else offset)
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        known = {zone.casefold(): zone for zone in available_timezones()}
+    if spelled := known.get(name.casefold().replace(" ", "_")):
+        return ZoneInfo(spelled)
+    raise UsageError(
+        f"{name!r} is not a time zone.{did_you_mean(name, known.values())} "
+        "Give a name such as America/Toronto, or an offset such as UTC-5."
+    )
+
+
+def fixed_zone(offset_ns: int) -> tzinfo:
+    return timezone(timedelta(seconds=offset_ns // NS_PER_S))
+
+
+def offset_at(local_ns: int, zone: tzinfo, fold: int = 0) -> int:
+    """How far the zone's clocks are ahead of UTC. `fold` is 1 the second time through an hour."""
+    wall = datetime(1970, 1, 1) + timedelta(seconds=local_ns // NS_PER_S)
+    offset = zone.utcoffset(wall.replace(fold=fold)) or timedelta()
+    return round(offset.total_seconds()) * NS_PER_S
+
+
+def series_to_utc(values: Iterable[int | None], zone: tzinfo) -> list[int | None]:
+    """Local times in the order written. A step back within the repeated hour ends summer time."""
+    converted: list[int | None] = []
+    previous, fold = 0, 0
+    for value in values:
+        if value is None:
+            converted.append(None)
+            continue
+        repeated = offset_at(value, zone) > offset_at(value, zone, fold=1)
+        fold = int(repeated and (fold == 1 or MINUTE_NS < previous - value < HOUR_NS))
+        converted.append(value - offset_at(value, zone, fold))
+        previous = value
+    return converted
+
+
+def infer_offset(local: Stretch, anchor: Stretch) -> Inferred | None:
+    """The offset from UTC under which a local stretch best covers one that is known in UTC."""
+    overlaps = {
+        offset: local.shifted(-offset).overlap_ns(anchor)
+        for offset in _WHOLE_HOURS + _PART_HOURS
+        if local.shifted(-offset).meets(anchor)
+    }
+    if not overlaps:
+        return None
+
+    def start_gap(offset: int) -> int:
+        return abs(local.first_ns - offset - anchor.first_ns)
+
+    def edge_gap(offset: int) -> int:
+        return min(start_gap(offset), abs(local.last_ns - offset - anchor.last_ns))
+
+    best = max(overlaps.values())
+    fitting = [offset for offset, overlap in overlaps.items() if overlap >= best - _TOGETHER_NS]
+    # Most of the world keeps whole hours, so another offset needs an edge to speak for it.
+    likely = [o for o in fitting if o in _WHOLE_HOURS or edge_gap(o) < _TOGETHER_NS] or fitting
+    by_edge = [offset for offset in likely if edge_gap(offset) < _TOGETHER_NS]
+    choices = by_edge or likely
+    if len(choices) > 1 and not by_edge and 0 in choices:
+        return Inferred(0, certain=False)
+    return Inferred(min(choices, key=start_gap), certain=len(choices) == 1)
