@@ -1,0 +1,245 @@
+"""The first format."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "bulk_files",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("table_name", sa.String(), nullable=False),
+        sa.Column("file_name", sa.String(), nullable=False),
+        sa.Column("sha256", sa.String(), nullable=False),
+        sa.Column("rank", sa.BigInteger(), nullable=True),
+        sa.Column("offset_ns", sa.BigInteger(), nullable=False),
+        schema="store",
+    )
+    op.create_table(
+        "deletions",
+        sa.Column("deleted_run_id", sa.String(), nullable=False),
+        sa.Column("experiment", sa.String(), nullable=True),
+        sa.Column("path", sa.String(), nullable=True),
+        sa.Column("sha256", sa.String(), nullable=True),
+        sa.Column("bytes", sa.BigInteger(), nullable=True),
+        schema="store",
+    )
+    op.create_table(
+        "device_samples",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("source", sa.String(), nullable=True),
+        sa.Column("sample", sa.BigInteger(), nullable=True),
+        sa.Column("host", sa.String(), nullable=True),
+        sa.Column("device", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("value", sa.Double(), nullable=False),
+        sa.Column("sampled_at", sa.DateTime(timezone=True), nullable=True),
+        schema="store",
+    )
+    op.create_table(
+        "epochs",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("epoch", sa.BigInteger(), nullable=False),
+        sa.Column("started_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("duration_s", sa.Double(), nullable=True),
+        schema="store",
+    )
+    op.create_table(
+        "instances",
+        sa.Column("instance_type", sa.String(), nullable=False),
+        sa.Column("shipped", sa.Boolean(), nullable=False),
+        sa.Column("provider", sa.String(), nullable=True),
+        sa.Column("vcpus", sa.BigInteger(), nullable=True),
+        sa.Column("memory_gib", sa.Double(), nullable=True),
+        sa.Column("cpu_model", sa.String(), nullable=True),
+        sa.Column("gpus", sa.Double(), nullable=True),
+        sa.Column("gpu_name", sa.String(), nullable=True),
+        sa.Column("gpu_memory_gib", sa.Double(), nullable=True),
+        sa.Column("network_gbps", sa.Double(), nullable=True),
+        schema="store",
+    )
+    op.create_table(
+        "io_sums",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("operation", sa.String(), nullable=False),
+        sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("calls", sa.BigInteger(), nullable=False),
+        sa.Column("bytes", sa.BigInteger(), nullable=True),
+        sa.Column("latency_ns", sa.BigInteger(), nullable=True),
+        sa.Column("max_latency_ns", sa.BigInteger(), nullable=True),
+        schema="store",
+    )
+    op.create_table(
+        "logged_steps",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("step", sa.BigInteger(), nullable=False),
+        sa.Column("epoch", sa.BigInteger(), nullable=True),
+        sa.Column("started_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("duration_s", sa.Double(), nullable=True),
+        schema="store",
+    )
+    op.create_table(
+        "metrics",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("step", sa.BigInteger(), nullable=True),
+        sa.Column("epoch", sa.Double(), nullable=True),
+        sa.Column("rank", sa.BigInteger(), nullable=True),
+        sa.Column("value", sa.Double(), nullable=True),
+        sa.Column("logged_at", sa.DateTime(timezone=True), nullable=True),
+        schema="store",
+    )
+    op.create_table(
+        "phases",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("epoch", sa.BigInteger(), nullable=True),
+        sa.Column("started_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("ended_at", sa.DateTime(timezone=True), nullable=True),
+        schema="store",
+    )
+    op.create_table(
+        "placements",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("node", sa.BigInteger(), nullable=False),
+        sa.Column("stage", sa.BigInteger(), nullable=False),
+        sa.Column("position", sa.BigInteger(), nullable=False),
+        sa.Column("location", sa.String(), nullable=True),
+        sa.Column("instance_type", sa.String(), nullable=True),
+        sa.Column("peak_microbatches", sa.Double(), nullable=True),
+        sa.Column("sync_s", sa.Double(), nullable=True),
+        schema="store",
+    )
+    op.create_table(
+        "prices",
+        sa.Column("instance_type", sa.String(), nullable=False),
+        sa.Column("price_date", sa.Date(), nullable=False),
+        sa.Column("spot", sa.Boolean(), nullable=False),
+        sa.Column("shipped", sa.Boolean(), nullable=False),
+        sa.Column("usd_per_hour", sa.Double(), nullable=False),
+        sa.Column("region", sa.String(), nullable=True),
+        sa.Column("source", sa.String(), nullable=True),
+        schema="store",
+    )
+    op.create_table(
+        "publication",
+        sa.Column("edition", sa.String(), nullable=False),
+        sa.Column("user_views", sa.String(), nullable=False),
+        schema="store",
+    )
+    op.create_table(
+        "retired_files",
+        sa.Column("path", sa.String(), nullable=False),
+        sa.Column("retired_at", sa.DateTime(timezone=True), nullable=False),
+        schema="store",
+    )
+    op.create_table(
+        "routes",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("lane", sa.BigInteger(), nullable=False),
+        sa.Column("nodes", sa.JSON(), nullable=False),
+        sa.Column("stages", sa.JSON(), nullable=False),
+        schema="store",
+    )
+    op.create_table(
+        "runs",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("experiment", sa.String(), nullable=False),
+        sa.Column("version", sa.BigInteger(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("made_by", sa.String(), nullable=False),
+        sa.Column("added_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("tracker_version", sa.String(), nullable=False),
+        sa.Column("stated", sa.JSON(), nullable=False),
+        sa.Column("warnings", sa.JSON(), nullable=False),
+        sa.Column("price_date", sa.Date(), nullable=True),
+        sa.Column("origin", sa.String(), nullable=False),
+        sa.Column("status", sa.String(), nullable=False),
+        sa.Column("started_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("started_at_source", sa.String(), nullable=True),
+        sa.Column("duration_s", sa.Double(), nullable=True),
+        sa.Column("ranks", sa.BigInteger(), nullable=True),
+        sa.Column("samples", sa.BigInteger(), nullable=True),
+        sa.Column("instance_type", sa.String(), nullable=True),
+        sa.Column("instance_count", sa.BigInteger(), nullable=True),
+        sa.Column("spot", sa.Boolean(), nullable=True),
+        sa.Column("usd_per_hour", sa.Double(), nullable=True),
+        sa.Column("transfer_usd", sa.Double(), nullable=True),
+        sa.Column("params", sa.JSON(), nullable=False),
+        sa.Column("tags", sa.JSON(), nullable=False),
+        sa.Column("note", sa.String(), nullable=True),
+        sa.Column("author", sa.String(), nullable=True),
+        sa.Column("cluster", sa.String(), nullable=True),
+        sa.Column("hosts", sa.JSON(), nullable=True),
+        sa.Column("command", sa.String(), nullable=True),
+        sa.Column("exit_status", sa.BigInteger(), nullable=True),
+        sa.Column("seed", sa.BigInteger(), nullable=True),
+        sa.Column("git_commit", sa.String(), nullable=True),
+        sa.Column("git_diff", sa.String(), nullable=True),
+        sa.Column("parent_run_id", sa.String(), nullable=True),
+        sa.Column("point_key", sa.String(), nullable=True),
+        schema="store",
+    )
+    op.create_table(
+        "schedules",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("plan_id", sa.String(), nullable=False),
+        sa.Column("problem", sa.String(), nullable=True),
+        sa.Column("strategy", sa.String(), nullable=False),
+        sa.Column("method", sa.String(), nullable=True),
+        sa.Column("objective", sa.String(), nullable=True),
+        sa.Column("microbatches", sa.BigInteger(), nullable=True),
+        sa.Column("microbatch_samples", sa.BigInteger(), nullable=True),
+        sa.Column("peak_microbatches", sa.Double(), nullable=True),
+        sa.Column("pipeline_s", sa.Double(), nullable=True),
+        sa.Column("sync_s", sa.Double(), nullable=True),
+        sa.Column("iteration_s", sa.Double(), nullable=True),
+        sa.Column("reported_pipeline_s", sa.Double(), nullable=True),
+        sa.Column("lower_bound_s", sa.Double(), nullable=True),
+        sa.Column("lower_bound_scope", sa.String(), nullable=True),
+        sa.Column("evaluations", sa.BigInteger(), nullable=True),
+        sa.Column("broken_rules", sa.JSON(), nullable=False),
+        sa.Column("file_spec", sa.JSON(), nullable=True),
+        schema="store",
+    )
+    op.create_table(
+        "seen_files",
+        sa.Column("experiment", sa.String(), nullable=False),
+        sa.Column("path", sa.String(), nullable=False),
+        sa.Column("bytes", sa.BigInteger(), nullable=False),
+        sa.Column("modified_ns", sa.BigInteger(), nullable=False),
+        sa.Column("sha256", sa.String(), nullable=True),
+        sa.Column("failure", sa.String(), nullable=True),
+        sa.Column("outlines", sa.JSON(), nullable=False),
+        sa.Column("readers", sa.String(), nullable=False),
+        schema="store",
+    )
+    op.create_table(
+        "sources",
+        sa.Column("run_id", sa.String(), nullable=True),
+        sa.Column("experiment", sa.String(), nullable=False),
+        sa.Column("path", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("part", sa.BigInteger(), nullable=False),
+        sa.Column("sha256", sa.String(), nullable=True),
+        sa.Column("bytes", sa.BigInteger(), nullable=False),
+        sa.Column("modified_ns", sa.BigInteger(), nullable=False),
+        sa.Column("format", sa.String(), nullable=True),
+        sa.Column("status", sa.String(), nullable=False),
+        sa.Column("message", sa.String(), nullable=True),
+        sa.Column("outline", sa.JSON(), nullable=True),
+        sa.Column("options", sa.JSON(), nullable=True),
+        sa.Column("added_at", sa.DateTime(timezone=True), nullable=False),
+        schema="store",
+    )
+    op.create_table(
+        "versions",
+        sa.Column("experiment", sa.String(), nullable=False),
+        sa.Column("version", sa.BigInteger(), nullable=False),
+        sa.Column("spec", sa.JSON(), nullable=True),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        schema="store",
+    )
