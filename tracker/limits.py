@@ -9,3 +9,5 @@ DECOMPRESSED_BYTES = 64 * 2**30
 COMPRESSION_RATIO = 500
 MATRIX_POINTS = 10_000
 CLUSTER_NODES = 4_096
+# Rows that one log may give the steps view. A counter past this counts tokens, not steps.
+LOGGED_STEPS = 20_000_000

@@ -1,0 +1,20 @@
+-- One row per logged value.
+-- name: the metric's name.
+-- step: the log's own counter when it was logged; NULL if the log gives none.
+-- epoch: the epoch, numbered as in the epochs view; a fraction where the log counts that way.
+-- rank: the rank that it is about; NULL if it is about the whole run.
+-- value: the number, in the unit that the log uses; NaN where the log says so.
+-- logged_at: when it was logged; NULL if the log gives no times.
+select
+    r.run_id,
+    r.experiment,
+    r.version,
+    r.run,
+    m.name,
+    m.step,
+    m.epoch,
+    m.rank,
+    m.value,
+    m.logged_at
+from store.metrics m
+join _runs r using (run_id)

@@ -1,0 +1,1 @@
+"""Training logs: parameters, metrics, epochs, phases and steps."""

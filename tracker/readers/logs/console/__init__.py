@@ -1,0 +1,1 @@
+"""What a job printed. Each format is a grammar, and every grammar hears the whole file."""

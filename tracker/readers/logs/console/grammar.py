@@ -1,0 +1,57 @@
+"""What a console format has to provide."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+from tracker.readers.logs.run import LogRun
+from tracker.readers.source import SourceFile
+
+T = TypeVar("T")
+
+
+class Line(NamedTuple):
+    number: int
+    # Without colours, the launcher's prefix and the space around it.
+    text: str
+    # The rank in the launcher's prefix.
+    rank: int | None
+
+
+class Grammar(ABC):
+    """Hears the lines of one file in order, then says which runs they tell of."""
+
+    # It hears only lines that contain one of these, which keeps other chatter cheap.
+    triggers: tuple[str, ...]
+
+    def __init__(self, source: SourceFile) -> None:
+        self.source = source
+
+    @abstractmethod
+    def hear(self, line: Line) -> None: ...
+
+    @abstractmethod
+    def runs(self) -> list[LogRun]: ...
+
+    def is_whole(self, text: str) -> bool:
+        """Whether a last line without a newline can be trusted not to stop inside a number."""
+        return True
+
+
+def preceding(runs: Sequence[LogRun], notes: Iterable[tuple[int, T]]) -> list[list[T]]:
+    """Shares (line number, note) pairs out among runs, for notes that lead up to a run."""
+    ends = [run.last_line for run in runs]
+    shares: list[list[T]] = [[] for _ in range(len(runs) + 1)]
+    for line, note in notes:
+        shares[bisect_left(ends, line)].append(note)
+    return shares[:-1]
+
+
+def following(runs: Sequence[LogRun], notes: Iterable[tuple[int, T]]) -> list[list[T]]:
+    """Likewise for notes that come after a run has begun."""
+    starts = [run.first_line for run in runs]
+    shares: list[list[T]] = [[] for _ in range(len(runs) + 1)]
+    for line, note in notes:
+        shares[bisect_right(starts, line)].append(note)
+    return shares[1:]
