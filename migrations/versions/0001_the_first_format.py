@@ -19,6 +19,17 @@ def upgrade() -> None:
         schema="store",
     )
     op.create_table(
+        "collectives",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("operation", sa.String(), nullable=False),
+        sa.Column("bytes", sa.BigInteger(), nullable=True),
+        sa.Column("group_size", sa.BigInteger(), nullable=True),
+        sa.Column("calls", sa.BigInteger(), nullable=False),
+        sa.Column("total_ns", sa.BigInteger(), nullable=False),
+        sa.Column("median_ns", sa.Double(), nullable=True),
+        schema="store",
+    )
+    op.create_table(
         "deletions",
         sa.Column("deleted_run_id", sa.String(), nullable=False),
         sa.Column("experiment", sa.String(), nullable=True),
@@ -73,6 +84,16 @@ def upgrade() -> None:
         schema="store",
     )
     op.create_table(
+        "lanes",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("rank", sa.BigInteger(), nullable=False),
+        sa.Column("process", sa.String(), nullable=False),
+        sa.Column("lane", sa.String(), nullable=False),
+        sa.Column("label", sa.String(), nullable=False),
+        sa.Column("position", sa.BigInteger(), nullable=False),
+        schema="store",
+    )
+    op.create_table(
         "logged_steps",
         sa.Column("run_id", sa.String(), nullable=False),
         sa.Column("step", sa.BigInteger(), nullable=False),
@@ -90,6 +111,20 @@ def upgrade() -> None:
         sa.Column("rank", sa.BigInteger(), nullable=True),
         sa.Column("value", sa.Double(), nullable=True),
         sa.Column("logged_at", sa.DateTime(timezone=True), nullable=True),
+        schema="store",
+    )
+    op.create_table(
+        "operations",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=True),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("phase", sa.String(), nullable=True),
+        sa.Column("is_work", sa.Boolean(), nullable=False),
+        sa.Column("ranks", sa.BigInteger(), nullable=False),
+        sa.Column("calls", sa.BigInteger(), nullable=False),
+        sa.Column("total_ns", sa.BigInteger(), nullable=False),
+        sa.Column("longest_ns", sa.BigInteger(), nullable=False),
+        sa.Column("work_fraction", sa.Double(), nullable=True),
         schema="store",
     )
     op.create_table(
@@ -128,6 +163,50 @@ def upgrade() -> None:
         "publication",
         sa.Column("edition", sa.String(), nullable=False),
         sa.Column("user_views", sa.String(), nullable=False),
+        schema="store",
+    )
+    op.create_table(
+        "rank_steps",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("rank", sa.BigInteger(), nullable=False),
+        sa.Column("step", sa.BigInteger(), nullable=False),
+        sa.Column("start_ns", sa.BigInteger(), nullable=False),
+        sa.Column("end_ns", sa.BigInteger(), nullable=False),
+        sa.Column("work_ns", sa.BigInteger(), nullable=True),
+        sa.Column("compute_ns", sa.BigInteger(), nullable=True),
+        sa.Column("communication_ns", sa.BigInteger(), nullable=True),
+        sa.Column("overlap_ns", sa.BigInteger(), nullable=True),
+        schema="store",
+    )
+    op.create_table(
+        "rank_sums",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("rank", sa.BigInteger(), nullable=False),
+        sa.Column("basis", sa.String(), nullable=False),
+        sa.Column("window_ns", sa.BigInteger(), nullable=True),
+        sa.Column("work_ns", sa.BigInteger(), nullable=True),
+        sa.Column("compute_ns", sa.BigInteger(), nullable=True),
+        sa.Column("communication_ns", sa.BigInteger(), nullable=True),
+        sa.Column("overlap_ns", sa.BigInteger(), nullable=True),
+        sa.Column("copy_ns", sa.BigInteger(), nullable=True),
+        sa.Column("io_ns", sa.BigInteger(), nullable=True),
+        sa.Column("compute_spans", sa.BigInteger(), nullable=True),
+        sa.Column("median_forward_ns", sa.Double(), nullable=True),
+        sa.Column("median_backward_ns", sa.Double(), nullable=True),
+        schema="store",
+    )
+    op.create_table(
+        "ranks",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("rank", sa.BigInteger(), nullable=False),
+        sa.Column("host", sa.String(), nullable=True),
+        sa.Column("device", sa.String(), nullable=True),
+        sa.Column("stage", sa.BigInteger(), nullable=True),
+        sa.Column("clock_offset_ns", sa.BigInteger(), nullable=True),
+        sa.Column("aligned_on", sa.String(), nullable=True),
+        sa.Column("zero_ns", sa.BigInteger(), nullable=True),
+        sa.Column("spans", sa.BigInteger(), nullable=True),
+        sa.Column("step_pace_ns", sa.BigInteger(), nullable=True),
         schema="store",
     )
     op.create_table(
@@ -233,6 +312,16 @@ def upgrade() -> None:
         sa.Column("outline", sa.JSON(), nullable=True),
         sa.Column("options", sa.JSON(), nullable=True),
         sa.Column("added_at", sa.DateTime(timezone=True), nullable=False),
+        schema="store",
+    )
+    op.create_table(
+        "steps",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("step", sa.BigInteger(), nullable=False),
+        sa.Column("start_ns", sa.BigInteger(), nullable=False),
+        sa.Column("duration_ns", sa.BigInteger(), nullable=False),
+        sa.Column("ranks", sa.BigInteger(), nullable=False),
+        sa.Column("compute_ns", sa.BigInteger(), nullable=True),
         schema="store",
     )
     op.create_table(
