@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import uuid
 from pathlib import Path
 from typing import Literal
@@ -13,15 +14,23 @@ COLUMNS: dict[str, dict[str, str]] = {
         "rank": "int32",
         "lane": "string",
         "name": "string",
-        "kind": "string",  # compute, communication, copy, io, wait or other
-        "is_work": "bool",  # device work, which utilisation counts
+        "kind": "string",  # compute, communication, copy, io, wait or other; NULL: not a span
+        # Device work, which utilisation counts. NULL is host work, counted if there is no other.
+        "is_work": "bool",
         "start_ns": "int64",  # on the rank's own clock
         "duration_ns": "int64",
         "args": "string",  # a JSON object
-        # A pipeline's spans also say what they are for. A transfer has the phase of what it carries.
-        "phase": "string",  # forward, loss, backward, weight, sync or optimizer
+        # What a pipeline's span is for: forward, loss, backward, weight, sync or optimizer.
+        # A transfer has the phase of what it carries. A row that marks a whole step has "step".
+        "phase": "string",
         "microbatch": "int32",
         "step": "int32",  # only where the source numbers its steps
+        # The rest of a Chrome trace event. Flows, counters and the like are kept for export.
+        "event_type": "string",  # `ph`, on rows that are not spans
+        "category": "string",
+        "process": "string",  # `pid`; `lane` is `tid`
+        "link": "string",  # `id`, which ties the events of a flow together
+        "style": "string",  # other members, as JSON text that can go inside the event's braces
     },
     "io_calls": {
         "host": "string",
@@ -45,6 +54,15 @@ def write_bulk(table: Literal["spans", "io_calls"], rows: Rows, folder: Path) ->
         complete = pa.Table.from_pylist(rows, schema)
     else:
         complete = pa.concat_tables([schema.empty_table(), rows], promote_options="permissive")
-    path = folder / f"{uuid.uuid4().hex}.parquet"
+    path = new_file(folder)
     pq.write_table(complete.cast(schema), path, compression="zstd")
     return BulkFile(table, path)
+
+
+def new_file(folder: Path, suffix: str = ".parquet") -> Path:
+    return folder / f"{uuid.uuid4().hex}{suffix}"
+
+
+def exact_pattern(path: Path) -> str:
+    """A DuckDB glob for this path alone. A backslash would be taken for a separator."""
+    return glob.escape(str(path)).replace("\\", "?")

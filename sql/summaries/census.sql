@@ -1,0 +1,19 @@
+-- One row per rank, lane and sort of event. Most later questions need no second pass over events.
+select
+    rank,
+    coalesce(process, '') as process,
+    coalesce(lane, '') as lane,
+    name,
+    category,
+    kind,
+    is_work,
+    phase,
+    event_type,
+    count(*) as calls,
+    count(step) as numbered,
+    sum(duration_ns)::bigint as total_ns,
+    max(duration_ns) as longest_ns,
+    min(start_ns) as first_ns,
+    max(start_ns + coalesce(duration_ns, 0)) as last_ns
+from events
+group by all

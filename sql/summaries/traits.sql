@@ -1,0 +1,13 @@
+-- One row: what the run's spans offer, which decides how they are summed.
+select
+    coalesce(bool_or(is_work), false) as has_device_work,
+    case
+        when bool_or(phase = 'step') then 'marks'
+        when sum(numbered) > 0 then 'numbers'
+        else 'optimizer'
+    end as steps_from,
+    coalesce(bool_or(category = 'clock restart'), false) as clock_restarts,
+    coalesce(bool_or(kind = 'communication'), false) as communicates,
+    count(distinct rank) as ranks
+from census
+where kind is not null or phase = 'step'

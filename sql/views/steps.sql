@@ -1,0 +1,57 @@
+-- One row per run and training step, from its spans or, where those give none, from its log.
+-- step: the number that the source gives it, or else its position from 1.
+-- duration_s: seconds that it took on all ranks together.
+-- bubble_fraction: 1 − Σ compute ÷ (ranks × duration), 0 to 1. NULL for a step known from a log.
+-- cost_usd: its duration at the run's hourly price, in US dollars.
+-- started_at: when it began.
+-- start_ns: its start on the clock of `spans`, in nanoseconds. NULL for a step known from a log.
+-- end_ns: its end on that clock.
+-- ranks: how many ranks recorded it.
+-- epoch: the epoch that it belongs to, where a log says.
+with traced as (
+    select
+        run_id,
+        step,
+        duration_ns / 1e9 as duration_s,
+        greatest(1 - compute_ns / (ranks * duration_ns), 0) as bubble_fraction,
+        start_ns,
+        start_ns + duration_ns as end_ns,
+        ranks,
+        compute_ns is not null and duration_ns > 0 as has_work
+    from store.steps
+),
+
+logged as (
+    select run_id, step, duration_s, started_at, epoch
+    from store.logged_steps
+    anti join store.steps using (run_id)
+),
+
+-- A clock that reads later than 1973 counts from 1970. Others count from the run's start.
+wall_clocks as (
+    select run_id, make_timestamptz(arg_min(zero_ns, rank) // 1000) as zero_at
+    from store.ranks
+    where zero_ns > 1e17
+    group by run_id
+)
+
+select
+    r.run_id,
+    r.experiment,
+    r.version,
+    r.run,
+    s.step,
+    s.duration_s,
+    if(s.has_work, s.bubble_fraction, null) as bubble_fraction,
+    s.duration_s * r.usd_per_hour / 3600 as cost_usd,
+    coalesce(
+        s.started_at,
+        make_timestamptz(epoch_us(coalesce(w.zero_at, r.started_at)) + s.start_ns // 1000)
+    ) as started_at,
+    s.start_ns,
+    s.end_ns,
+    s.ranks,
+    s.epoch
+from (from traced union all by name from logged) as s
+join _runs as r using (run_id)
+left join wall_clocks as w using (run_id)
