@@ -11,3 +11,5 @@ MATRIX_POINTS = 10_000
 CLUSTER_NODES = 4_096
 # Rows that one log may give the steps view. A counter past this counts tokens, not steps.
 LOGGED_STEPS = 20_000_000
+# Forward and backward passes in one simulated iteration, over all nodes.
+SIMULATED_OPERATIONS = 2_000_000

@@ -1,0 +1,193 @@
+"""How many lanes and routes a schedule has, and whether the stages have room for them."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from tracker.errors import TrackerError
+from tracker.scheduling.lanes import Routes
+from tracker.scheduling.problem import Placement, Problem
+from tracker.scheduling.rules import LONGEST_JUMP
+
+
+@dataclass(frozen=True)
+class Shape:
+    route_length: int
+    memory: int
+    # Microbatches that each lane sends.
+    rounds: int
+    # How many routes a node carries, and so how many start at a first-stage node.
+    routes_per_node: int
+    # First-stage nodes that start routes.
+    starters: int
+
+    @property
+    def routes(self) -> int:
+        return self.starters * self.routes_per_node
+
+    @property
+    def lanes_per_route(self) -> int:
+        return self.memory // self.routes_per_node
+
+    def lanes(self, routes: Routes) -> Routes:
+        return [route for route in routes for _ in range(self.lanes_per_route)]
+
+
+def skipping_shape(problem: Problem) -> Shape:
+    pipeline, sizes = problem.spec.pipeline, problem.stage_sizes
+    microbatches = pipeline.microbatches
+    # Left out, it is about what 1F1B holds: one microbatch for each stage.
+    memory = pipeline.memory or max(n for n in range(1, len(sizes) + 1) if microbatches % n == 0)
+    if microbatches % memory:
+        below = microbatches - microbatches % memory
+        raise TrackerError(
+            f"A first-stage node's {memory} lanes (pipeline.memory) cannot share {microbatches} "
+            f"microbatches: {microbatches} ÷ {memory} is not a whole number. Set "
+            f"pipeline.microbatches to {f'{below} or ' if below else ''}{below + memory}."
+        )
+    routes_per_node = pipeline.routes_per_node or memory
+    if memory % routes_per_node:
+        raise TrackerError(
+            f"A node's {memory} lanes (pipeline.memory) cannot be split evenly over "
+            f"{routes_per_node} routes. Set pipeline.routes_per_node to a divisor of {memory}."
+        )
+    return Shape(problem.route_length, memory, microbatches // memory, routes_per_node, sizes[0])
+
+
+def baseline_shape(problem: Problem) -> Shape:
+    """One pipeline for each column of the placement, sharing the same microbatches in whole rounds."""
+    memory, sizes = skipping_shape(problem).memory, problem.stage_sizes
+    return Shape(len(sizes), memory, int(baseline_sends(problem)) // memory, 1, min(sizes))
+
+
+def baseline_sends(problem: Problem) -> float:
+    sizes = problem.stage_sizes
+    return problem.spec.pipeline.microbatches * sizes[0] / min(sizes)
+
+
+def columns(placement: Placement) -> Routes:
+    return [list(column) for column in zip(*placement, strict=False)]
+
+
+def first_routes(placement: Placement, shape: Shape) -> Routes:
+    """Routes that keep the rules, for a search to start from."""
+    sizes = [len(stage) for stage in placement]
+    visits = stage_visits(sizes, shape) if _room(sizes) >= _visits_needed(sizes, shape) else None
+    if visits is None:
+        raise TrackerError(
+            f"{_why_impossible(sizes, shape)} {sizes_advice(sizes, sum(sizes), shape.route_length)}"
+        )
+    seats = [iter(np.repeat(stage, shape.routes_per_node).tolist()) for stage in placement]
+    return [[next(seats[stage]) for stage in stages] for stages in visits]
+
+
+def _room(sizes: list[int]) -> int:
+    """A lane visits a stage once, so nodes beyond the first stage's size add nothing."""
+    return sum(min(size, sizes[0]) for size in sizes[1:])
+
+
+def _visits_needed(sizes: list[int], shape: Shape) -> int:
+    return sizes[0] * (shape.route_length - 1)
+
+
+def stage_visits(sizes: list[int], shape: Shape) -> list[list[int]] | None:
+    """The stages of each route, in order, or None if the jumps cannot be kept short enough."""
+    room = [min(size * shape.routes_per_node, shape.routes) for size in sizes]
+    seats = np.repeat(np.arange(len(sizes)), room)[: shape.routes * shape.route_length]
+    dealt = seats.reshape(shape.route_length, shape.routes).T
+    if np.diff(dealt).max(initial=0) <= LONGEST_JUMP:
+        return dealt.tolist()
+    return _solved_visits(room, shape)
+
+
+def _solved_visits(room: list[int], shape: Shape) -> list[list[int]] | None:
+    """Dealing seats in turn fails on some uneven stages. An integer flow settles those."""
+    from scipy.optimize import LinearConstraint, milp
+    from scipy.sparse import dok_array
+
+    stages, length = len(room), shape.route_length
+    # (position, stage, next stage): how many routes take that hop is an unknown.
+    hops = [
+        (position, stage, following)
+        for position in range(length - 1)
+        for stage in range(position, min(position * LONGEST_JUMP + 1, stages))
+        for following in range(stage + 1, min(stage + LONGEST_JUMP + 1, stages))
+    ]
+    leaving, seated = dok_array(((length - 1) * stages, len(hops))), dok_array((stages, len(hops)))
+    for hop, (position, stage, following) in enumerate(hops):
+        leaving[position * stages + stage, hop] = seated[following, hop] = 1
+        if position + 2 < length:
+            leaving[(position + 1) * stages + following, hop] = -1
+    starting = np.zeros(leaving.shape[0])
+    starting[0] = shape.routes
+    constraints = [LinearConstraint(leaving, starting, starting), LinearConstraint(seated, 0, room)]
+    solution = milp(np.zeros(len(hops)), constraints=constraints, integrality=1)
+    if not solution.success:
+        return None
+    visits = [[0] for _ in range(shape.routes)]
+    for (position, stage, following), count in zip(hops, solution.x.round(), strict=True):
+        for route in [route for route in visits if route[position:] == [stage]][: int(count)]:
+            route.append(following)
+    return visits
+
+
+def _why_impossible(sizes: list[int], shape: Shape) -> str:
+    memory, length = shape.memory, shape.route_length
+    if length > len(sizes):
+        return f"A route cannot visit {length} different stages: there are only {len(sizes)}."
+    needed, room = _visits_needed(sizes, shape), _room(sizes)
+    if room >= needed:
+        return (
+            f"With stage sizes {sizes}, routes of {length} stages cannot all be seated without "
+            f"a jump of more than {LONGEST_JUMP} stages."
+        )
+    seats = " + ".join(str(min(size, sizes[0])) for size in sizes[1:])
+    return (
+        f"Stage sizes {sizes} have no room for routes of {length} stages: {sizes[0]} first-stage "
+        f"nodes × {memory} lanes × {length - 1} more stages = {needed * memory} visits, but the "
+        f"other stages can take ({seats}) × {memory} = {room * memory}."
+    )
+
+
+def sizes_advice(sizes: list[int], nodes: int, route_length: int) -> str:
+    """The workable sizes that are nearest to `sizes`, for this many nodes and for an exact fit."""
+    stages = max(len(sizes), route_length)
+    choices = [_evenly(first, nodes - first, stages) for first in range(1, nodes - stages + 2)]
+    workable = [choice for choice in choices if _works(choice, route_length)]
+    exact = [_evenly(first, first * (route_length - 1), stages) for first in range(1, nodes + 1)]
+    exact = [
+        choice for choice in exact if len(set(choice[1:])) <= 1 and _works(choice, route_length)
+    ]
+
+    advice = []
+    if workable:
+        nearest = min(
+            workable,
+            key=lambda choice: sum(abs(a - b) for a, b in zip(choice, sizes, strict=False)),
+        )
+        advice.append(f"The nearest stage sizes that work for {nodes} nodes are {nearest}.")
+    if exact:
+        fitted = min(exact, key=lambda choice: abs(sum(choice) - nodes))
+        if not workable or fitted != nearest:
+            advice.append(f"{fitted} fit exactly, with {sum(fitted)} nodes.")
+    return " ".join(advice) or f"Give each of {stages} stages at least one node."
+
+
+def _evenly(first: int, others: int, stages: int) -> list[int]:
+    if stages == 1:
+        return [first + others]
+    size, larger = divmod(others, stages - 1)
+    return [first] + [size + (stage < larger) for stage in range(stages - 1)]
+
+
+def _works(sizes: list[int], route_length: int) -> bool:
+    """For even stages: there are seats enough, and every stretch that a jump covers seats all."""
+    if min(sizes) < 1 or _room(sizes) < sizes[0] * (route_length - 1):
+        return False
+    seats = np.repeat(np.arange(len(sizes)), np.minimum(sizes, sizes[0]))[: sizes[0] * route_length]
+    return all(
+        b - a <= LONGEST_JUMP
+        for start in range(sizes[0])
+        for a, b in pairwise(seats[start :: sizes[0]])
+    )
