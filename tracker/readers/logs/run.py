@@ -19,6 +19,12 @@ class Steps(NamedTuple):
     epoch: int | None = None
     ended_at: int | None = None
 
+    @property
+    def started_at(self) -> int | None:
+        if self.ended_at is None:
+            return None
+        return self.ended_at - round(self.covered * self.mean_s * NS_PER_S)
+
 
 @dataclass
 class LogRun:
@@ -87,6 +93,7 @@ class LogRun:
 
     def _moments(self) -> list[int]:
         moments = [entry.at for entry in self.entries]
+        moments += [steps.started_at for steps in self.steps[:1]]
         moments += [epoch["started_at"] for epoch in self.epochs]
         moments += [phase[end] for phase in self.phases for end in ("started_at", "ended_at")]
         if (start := self.facts.started_at) is not None:

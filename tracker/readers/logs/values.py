@@ -4,9 +4,11 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
+
+from tracker.readers.dates import nanoseconds
 
 NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?)\b)"
 TIMESTAMP = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d+)?"
@@ -14,7 +16,6 @@ TIMESTAMP = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d+)?"
 CLOCK_SPAN = r"(?:\d{1,5} days?, *)?\d{1,6}:[0-5]\d:[0-5]\d(?:\.\d+)?"
 
 _TIMESTAMP = re.compile(TIMESTAMP)
-_UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def number(value: Any) -> float | None:
@@ -33,9 +34,15 @@ def whole_number(value: Any) -> int | None:
 
 
 def length(value: Any) -> float | None:
-    """A number that can be a duration or an amount: finite, and not negative."""
+    """A number that can be a duration or an amount: not negative, and not absurd."""
     found = number(value)
-    return found if found is not None and 0 <= found < math.inf else None
+    return found if found is not None and 0 <= found < 2**53 else None
+
+
+def seconds_in(value: Any, per_second: int = 1) -> float | None:
+    """A duration in seconds. One of more than three years is damage."""
+    found = length(value)
+    return found / per_second if found is not None and found < 10**8 * per_second else None
 
 
 def numbers_in(record: Mapping[str, Any]) -> dict[str, float]:
@@ -87,17 +94,14 @@ def span_seconds(text: str) -> float:
     ).total_seconds()
 
 
-def nanoseconds(moment: datetime) -> int:
-    """Since 1970. A time without a zone counts as if it were UTC."""
-    if not 1900 < moment.year < 2200:
-        raise ValueError(f"year {moment.year} is out of range")
-    since = moment.replace(tzinfo=moment.tzinfo or UTC) - _UNIX_EPOCH
-    return since // timedelta(microseconds=1) * 1000
+def moment_ns(moment: datetime) -> int | None:
+    """None for a year that no log was written in, and that 64 bits may not hold."""
+    return nanoseconds(moment) if 1900 < moment.year < 2200 else None
 
 
 def iso_time(text: Any) -> int | None:
     try:
-        return nanoseconds(datetime.fromisoformat(text))
+        return moment_ns(datetime.fromisoformat(text))
     except (TypeError, ValueError):
         return None
 

@@ -17,6 +17,8 @@ class Line(NamedTuple):
     text: str
     # The rank in the launcher's prefix.
     rank: int | None
+    # With that prefix and the indentation.
+    as_printed: str
 
 
 class Grammar(ABC):

@@ -3,7 +3,15 @@
 import re
 from collections.abc import Iterator
 
+from tracker.readers.logs.console.deepspeed import DeepSpeed
+from tracker.readers.logs.console.described import described_grammars, is_named_in_settings
+from tracker.readers.logs.console.dlio import Dlio
+from tracker.readers.logs.console.dtfm import DtFm
 from tracker.readers.logs.console.epoch_text import EpochText
+from tracker.readers.logs.console.hugging_face import HuggingFace
+from tracker.readers.logs.console.keras import Keras
+from tracker.readers.logs.console.megatron import Megatron
+from tracker.readers.logs.console.mlperf import MlPerf
 from tracker.readers.logs.console.grammar import Grammar, Line, following
 from tracker.readers.logs.console.mixing import mixed
 from tracker.readers.logs.run import LogRun
@@ -11,7 +19,16 @@ from tracker.readers.reading import Reader, Reading
 from tracker.readers.source import SourceFile
 
 # The most exact account of a run comes first.
-GRAMMARS: list[type[Grammar]] = [EpochText]
+GRAMMARS: list[type[Grammar]] = [
+    MlPerf,
+    Dlio,
+    Megatron,
+    EpochText,
+    Keras,
+    HuggingFace,
+    DtFm,
+    DeepSpeed,
+]
 
 # Output can open with any amount of shell chatter, so files with these names are read to the end.
 LOG_NAME = re.compile(r"\.(log|out|err|txt|[oe]\d+)\b|^(std(out|err)|log|output)\b", re.I)
@@ -19,6 +36,7 @@ LOG_NAME = re.compile(r"\.(log|out|err|txt|[oe]\d+)\b|^(std(out|err)|log|output)
 NOT_A_LOG = re.compile(
     r"\.(py|ipynb|sh|md|rst|html?|toml|ya?ml|c|cc|cpp|cu|h|js|patch|diff)$", re.I
 )
+JSON_DOCUMENT = re.compile(r'\s*(\[\s*)?\{\s*"')
 COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # From srun, torchrun, mpirun and pdsh: `3: `, `[rank3]:`, `[1,3]<stdout>:`, `node-7: `.
 LAUNCHER_PREFIX = re.compile(
@@ -33,8 +51,10 @@ def recognises(source: SourceFile) -> bool:
     head = source.head_text
     if not head or "\0" in head[:1024] or NOT_A_LOG.search(source.path.name):
         return False
-    if LOG_NAME.search(source.path.name):
+    if LOG_NAME.search(source.path.name) or is_named_in_settings(source):
         return True
+    if JSON_DOCUMENT.match(head) and '"time_ms"' not in head:
+        return False
     grammars = _grammars(source)
     _Listener(grammars).hear(head.splitlines(keepends=True))
     return any(grammar.runs() for grammar in grammars)
@@ -56,7 +76,7 @@ def read(source: SourceFile) -> list[Reading]:
 
 
 def _grammars(source: SourceFile) -> list[Grammar]:
-    return [grammar(source) for grammar in GRAMMARS]
+    return described_grammars(source) + [grammar(source) for grammar in GRAMMARS]
 
 
 class _Listener:
@@ -105,11 +125,12 @@ def _holding(triggers: tuple[str, ...], batch: list[str], joined: str) -> list[i
 def _cleaned(number: int, text: str) -> Line:
     if "\x1b" in text:
         text = COLOURS.sub("", text)
+    as_printed = text.rstrip()
     text = text.strip(" \t\r\n\b\0\ufeff\xa0")
     prefix = LAUNCHER_PREFIX.match(text)
     assert prefix
     rank = int(prefix[prefix.lastindex]) if prefix.lastindex else None
-    return Line(number, text[prefix.end() :], rank)
+    return Line(number, text[prefix.end() :], rank, as_printed)
 
 
 def _mark_crashes(runs: list[LogRun], crashes: list[int]) -> None:

@@ -1,0 +1,134 @@
+"""Runs from records of named values: the rows of a metric table, or the lines of JSON Lines."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+from tracker.readers.logs.documents import folder_name
+from tracker.readers.logs.entries import Entry
+from tracker.readers.logs.repeats import by_step
+from tracker.readers.logs.run import LogRun
+from tracker.readers.logs.timeline import add_timeline, runs_of
+from tracker.readers.logs.values import length, moment_ns, snake_case, unix_time, whole_number
+from tracker.readers.reading import Clock, Reading
+from tracker.readers.source import SourceFile
+
+# What a field is for, and the names that it goes by, the most telling first.
+ROLES = {
+    "step": ("global_step", "trainer_global_step", "step", "iteration", "iter", "steps"),
+    "epoch": ("epoch",),
+    "rank": ("global_rank", "rank"),
+    "time": ("timestamp", "wall_time", "walltime", "logged_at", "datetime", "time", "date"),
+    "run": ("run", "run_name", "run_id"),
+    "split": ("split", "phase", "mode", "stage"),
+    "name": ("metric", "name", "tag", "key"),
+    "value": ("value",),
+}
+# Every run's file has one of these names, so the run takes its folder's.
+USUAL_NAME = re.compile(r"(metrics|log|logs|history|results|progress|scalars)\.", re.I)
+
+Record = dict[str, float | datetime | str]
+
+
+def has_counter(names: Iterable[str]) -> bool:
+    roles = roles_of(tuple(names))
+    return "step" in roles or "epoch" in roles
+
+
+@lru_cache(maxsize=1024)
+def roles_of(names: tuple[str, ...]) -> dict[str, str]:
+    """For each role, the field that has it."""
+    spelled = {snake_case(name): name for name in reversed(names)}
+    found = {
+        role: next((spelled[key] for key in keys if key in spelled), None)
+        for role, keys in ROLES.items()
+    }
+    return {role: name for role, name in found.items() if name is not None}
+
+
+@dataclass
+class RecordLog:
+    format: str
+    source: SourceFile
+    warnings: list[str] = field(default_factory=list)
+    _clock: Clock = "relative"
+    _entries: dict[str | None, list[Entry]] = field(default_factory=lambda: defaultdict(list))
+    # Text that stays the same throughout a run is a parameter. None marks text that does not.
+    _texts: dict[str | None, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
+
+    def add(self, line: int, record: Record) -> None:
+        """Takes the record apart."""
+        roles = roles_of(tuple(record))
+        step = whole_number(record.get(roles.get("step", "")))
+        epoch = length(record.get(roles.get("epoch", "")))
+        rank = whole_number(record.get(roles.get("rank", "")))
+        at = self._time(record.get(roles.get("time", "")))
+        run = _label(record.pop(roles["run"])) if "run" in roles else None
+        for role, known in (("step", step), ("epoch", epoch), ("rank", rank), ("time", at)):
+            if known is not None:
+                del record[roles[role]]
+        values = self._values(record, roles)
+        for name, text in record.items():
+            if isinstance(text, str) and self._texts[run].setdefault(name, text) != text:
+                self._texts[run][name] = None
+        if values:
+            self._entries[run].append(
+                Entry(values, line=line, step=step, epoch=epoch, rank=rank, at=at)
+            )
+
+    def _values(self, record: Record, roles: dict[str, str]) -> dict[str, float]:
+        if "value" in roles and "name" in roles:
+            record[_label(record.pop(roles["name"]))] = record.pop(roles["value"])
+        split = record.get(roles.get("split", ""))
+        prefix = f"{record.pop(roles['split'])}_" if isinstance(split, str) else ""
+        return {prefix + name: value for name, value in record.items() if isinstance(value, float)}
+
+    def _time(self, value: Any) -> int | None:
+        """A `time` that is no date stays a metric: it may be a step's length, or the run's."""
+        if isinstance(value, datetime):
+            self._clock = "utc" if value.tzinfo else "local"
+            return moment_ns(value)
+        if isinstance(value, float) and (at := unix_time(value)):
+            self._clock = "utc"
+            return at
+        return None
+
+    def readings(self) -> list[Reading]:
+        usual = folder_name(self.source) if USUAL_NAME.match(self.source.path.name) else None
+        readings = []
+        for label, entries in self._entries.items():
+            if all(entry.step is None and entry.epoch is None for entry in entries):
+                continue
+            for run in runs_of(self.format, _oldest_first(entries)):
+                self._complete(run, label)
+                readings.append(run.reading(label or usual))
+        return readings
+
+    def _complete(self, run: LogRun, label: str | None) -> None:
+        run.clock, run.warnings = self._clock, list(self.warnings)
+        run.facts.params = {name: text for name, text in self._texts[label].items() if text}
+        # Lines that several ranks write alike count once.
+        placed = [entry for entry in run.entries if entry.step is not None]
+        firsts = {(e.step, e.epoch, e.rank, e.names, e.values.tobytes()): e for e in placed[::-1]}
+        repeats = set(placed) - set(firsts.values())
+        run.entries = [entry for entry in run.entries if entry not in repeats]
+        add_timeline(run)
+
+
+def _label(value: Any) -> str:
+    return str(value if (whole := whole_number(value)) is None else whole)
+
+
+def _oldest_first(entries: list[Entry]) -> list[Entry]:
+    """A table that was sorted, newest first or by a metric, is one run and not one for each drop."""
+    places = [(entry.epoch or 0, by_step(entry), entry.rank or 0, entry.names) for entry in entries]
+    if len(set(places)) < len(places):
+        return entries
+    ordered = sorted(entries, key=lambda entry: (entry.epoch or 0, by_step(entry)))
+    for line, entry in enumerate(ordered):
+        entry.line = line
+    return ordered

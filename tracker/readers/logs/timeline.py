@@ -1,0 +1,115 @@
+"""Epochs, steps and a duration for logs that have only entries: tables, events and users' own."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from tracker.readers.logs.entries import Entry
+from tracker.readers.logs.repeats import by_step, split_runs
+from tracker.readers.logs.run import LogRun, Steps, steps_between, steps_reported
+from tracker.readers.logs.values import seconds_in
+from tracker.records import NS_PER_S
+
+EVALUATION = re.compile(r"(?:^|[_/. ])(?:val|valid|validation|eval|test)(?:$|[_/. ])", re.I)
+# Metrics that are durations, with their units per second.
+EPOCH_TIMES = dict.fromkeys(("epoch_s", "epoch_time", "epoch_time_s", "epoch_seconds"), 1)
+STEP_TIMES = dict.fromkeys(("step_s", "step_time", "step_time_s", "iter_time"), 1) | {
+    "step_ms": 1000,
+    "step_time_ms": 1000,
+}
+RUN_TIMES = dict.fromkeys(("duration_s", "elapsed", "elapsed_s", "_runtime", "train_runtime"), 1)
+# Larger than any step, so that an epoch and a step make one counter.
+_STEPS_PER_EPOCH = 10**9
+
+
+def runs_of(format: str, entries: list[Entry]) -> list[LogRun]:
+    """A new run begins where the most frequent kind of entry starts to count again."""
+    leading = _most_frequent(entries)
+    if not leading:
+        return []
+    starts = [group[0].line for group in split_runs(leading, _progress)][1:]
+    runs = [LogRun(format, entries[0].line)]
+    for entry in entries:
+        if len(runs) <= len(starts) and entry.line >= starts[len(runs) - 1]:
+            runs.append(LogRun(format, entry.line))
+        runs[-1].entries.append(entry)
+        runs[-1].last_line = entry.line
+    return runs
+
+
+def _progress(entry: Entry) -> float:
+    return int(entry.epoch or 0) * _STEPS_PER_EPOCH + (entry.step or (entry.epoch or 0) % 1)
+
+
+def _most_frequent(entries: list[Entry]) -> list[Entry]:
+    counted = [e for e in entries if e.names and (e.step is not None or e.epoch is not None)]
+    kinds = Counter(entry.names for entry in counted)
+    name = max(kinds, key=lambda names: (_trains(names), kinds[names]), default=("",))[0]
+    return [entry for entry in counted if name in entry.names] or entries
+
+
+def _trains(names: Iterable[str]) -> bool:
+    return not all(map(EVALUATION.search, names))
+
+
+def add_timeline(run: LogRun, started_at: int | None = None) -> None:
+    """`started_at` is for a log that records its start, before any entry."""
+    entries = run.entries
+    times = [entry.at for entry in entries if entry.at is not None]
+    _add_epochs(run, started_at)
+    run.steps = _timed_steps(entries) or steps_between(_most_frequent(entries))
+    if totals := [seconds for _, seconds in _durations(entries, RUN_TIMES)]:
+        run.facts.duration_s = max(totals)
+    elif times:
+        # The first entry is logged after the work that it reports on.
+        starts = [started_at, *(epoch["started_at"] for epoch in run.epochs[:1])]
+        starts += [steps.started_at for steps in run.steps[:1]]
+        run.last_from(min(times + [start for start in starts if start is not None]), max(times))
+    run.facts.ranks = run.facts.ranks or len({entry.rank for entry in entries} - {None}) or None
+
+
+def _durations(entries: list[Entry], units: dict[str, int]) -> list[tuple[Entry, float]]:
+    names = {name for kind in {entry.names for entry in entries} for name in kind}
+    name = next((name for name in units if name in names), None)
+    if name is None:
+        return []
+    found = ((entry, seconds_in(entry.get(name), units[name])) for entry in entries)
+    return [(entry, seconds) for entry, seconds in found if seconds is not None]
+
+
+def _timed_steps(entries: list[Entry]) -> list[Steps]:
+    timed: dict[tuple[int, float], Entry] = {}
+    for entry, seconds in _durations(entries, STEP_TIMES):
+        entry.seconds = seconds
+        step = len(timed) + 1 if entry.step is None else entry.step
+        timed.setdefault((int(entry.epoch or 0), step), entry)
+    steps: list[Steps] = []
+    for stretch in split_runs(timed.values(), by_step):
+        # Steps whose numbers restart every epoch are numbered on.
+        before = steps[-1].last - min(by_step(stretch[0]), 1) + 1 if steps else 0
+        if stretch[0].step is None:
+            steps += [Steps(n, 1, e.seconds or 0, None, e.at) for n, e in enumerate(stretch, 1)]
+        else:
+            steps += [s._replace(last=s.last + int(before)) for s in steps_reported(stretch)]
+    return steps
+
+
+def _add_epochs(run: LogRun, previous_end: int | None) -> None:
+    numbered = [entry for entry in run.entries if entry.epoch is not None]
+    if any((entry.epoch or 0) % 1 for entry in numbered):
+        # Fractions measure progress; they do not name epochs.
+        return
+    stated = {entry.epoch: s for entry, s in reversed(_durations(numbered, EPOCH_TIMES))}
+    ends = {entry.epoch: entry.at for entry in numbered}
+    # A last validation is logged under the number of an epoch that never ran.
+    kinds = {(entry.epoch, entry.names) for entry in numbered}
+    trained = {epoch for epoch, names in kinds if _trains(names)}
+    last = max(epoch or 0 for epoch in trained or ends or [0])
+    for epoch, end in ends.items():
+        seconds = stated.get(epoch)
+        if seconds is None and end is not None and previous_end is not None and end >= previous_end:
+            seconds = (end - previous_end) / NS_PER_S
+        start = end - round(seconds * NS_PER_S) if end is not None and seconds is not None else None
+        if epoch is not None and epoch <= last:
+            run.add_epoch(int(epoch), seconds, start)
+        previous_end = end
