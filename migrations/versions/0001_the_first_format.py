@@ -162,6 +162,7 @@ def upgrade() -> None:
     op.create_table(
         "publication",
         sa.Column("edition", sa.String(), nullable=False),
+        sa.Column("root", sa.String(), nullable=False),
         sa.Column("user_views", sa.String(), nullable=False),
         schema="store",
     )
