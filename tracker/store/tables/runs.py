@@ -113,3 +113,44 @@ class RetiredFile(Table, table=True):
 
     path: str
     retired_at: Moment
+
+
+class SeenFile(Table, table=True):
+    """What a path held when it was last read, so that an unchanged file is not read again."""
+
+    __tablename__ = "seen_files"
+    __mapper_args__: ClassVar = {"primary_key": ["experiment", "path"]}
+
+    experiment: str
+    path: str
+    bytes: Int
+    modified_ns: Int
+    sha256: str | None
+    failure: str | None
+    outlines: Json
+    # Changes with the readers and their settings, which may then find more in the file.
+    readers: str
+
+
+class Deletion(Table, table=True):
+    """A deleted run and its files, which scheduled ingestion must not bring back."""
+
+    __tablename__ = "deletions"
+    __mapper_args__: ClassVar = {"primary_key": ["deleted_run_id", "path"]}
+
+    deleted_run_id: str
+    experiment: str | None
+    path: str | None
+    sha256: str | None
+    bytes: MaybeInt
+
+
+class Publication(Table, table=True):
+    """One row: what the views were last made from."""
+
+    __tablename__ = "publication"
+    __mapper_args__: ClassVar = {"primary_key": ["edition"]}
+
+    edition: str
+    root: str
+    user_views: str

@@ -1,0 +1,37 @@
+-- One row per run.
+-- origin: measured or simulated.
+-- status: running, finished, failed, or incomplete when the record just stops.
+-- started_at: when the run started.
+-- duration_s: wall time in seconds. For a simulated run, one iteration.
+-- ranks: the number of ranks.
+-- instance_type: the machine type, as the catalogue spells it.
+-- instance_count: the number of machines.
+-- cost_usd: duration × hourly price, plus any transfer cost, in US dollars. NULL without a price.
+-- params: parameters as a JSON object, in which numbers stay numbers.
+-- tags: a list of labels.
+-- note: free text.
+-- author: the user who made or ingested the run.
+-- cluster: the cluster's name.
+-- git_commit: the commit of the code that was run.
+-- git_diff: uncommitted changes to that code, up to 1 MiB.
+-- started_at_source: recorded by the run, given by the user, or file time for an undated file.
+-- samples: the number of samples that the run trained on.
+-- usd_per_hour: the price of all the run's machines together, in US dollars an hour.
+-- spot: whether the spot price applies.
+-- price_date: the date of the catalogue price that the run keeps.
+-- hosts: a list of the hosts that it ran on.
+-- command: the command line.
+-- exit_status: the command's exit status.
+-- seed: the random seed of a plan.
+-- parent_run_id: the run that this one was calibrated on, or whose schedule it keeps.
+-- warnings: a list of notes on the run as a whole. Those on one file are in sources.
+-- made_by: ingest, sweep, plan, simulate or start_run.
+-- tracker_version: the release of Tracker that stored the run.
+-- added_at: when the run was stored.
+select
+  run_id, experiment, version, run,
+  origin, status, started_at, duration_s, ranks, instance_type, instance_count, cost_usd,
+  params, tags, note, author, cluster, git_commit, git_diff,
+  started_at_source, samples, usd_per_hour, spot, price_date,
+  hosts, command, exit_status, seed, parent_run_id, warnings, made_by, tracker_version, added_at
+from _runs

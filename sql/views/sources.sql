@@ -1,0 +1,17 @@
+-- One row per file and run. A file that failed outside any run has only its experiment.
+-- path: where the file lay, after `host:` if that was another machine.
+-- sha256: the SHA-256 of its bytes, under which a copy is kept.
+-- format: the format that it was read as.
+-- status: ingested, failed, or kept for a file that is stored but not read.
+-- message: why it failed, or warnings from reading it.
+-- name: its path within the run, as `tracker export files` writes it.
+-- bytes: its size in bytes.
+select
+  r.run_id,
+  coalesce(r.experiment, s.experiment) as experiment,
+  r.version,
+  r.run,
+  s.path, s.sha256, s.format, s.status, s.message, s.name, s.bytes
+from store.sources as s
+left join _runs as r using (run_id)
+qualify row_number() over (partition by r.run_id, s.experiment, s.path, s.name order by s.part) = 1

@@ -1,0 +1,61 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+import tracker
+from tracker.cli import main
+from tracker.store import Store
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture(autouse=True)
+def no_settings_from_outside(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("TRACKER_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def empty_warehouse(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("empty")
+    Store(folder).republish()
+    return folder
+
+
+@pytest.fixture
+def warehouse(tmp_path, empty_warehouse):
+    """Copied, since that is quicker than migrating."""
+    return tracker.open(shutil.copytree(empty_warehouse, tmp_path / "warehouse", symlinks=True))
+
+
+@pytest.fixture
+def store(warehouse):
+    return Store(warehouse.path)
+
+
+@pytest.fixture
+def cli(warehouse):
+    def run(*arguments, input=None):
+        line = ["--warehouse", str(warehouse.path), *map(str, arguments)]
+        return CliRunner().invoke(main, line, input=input, catch_exceptions=False)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the public sample files are not beside this checkout")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def corpus(shared):
+    return shared / "corpus"

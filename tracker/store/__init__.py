@@ -1,0 +1,142 @@
+"""A warehouse folder: its snapshots for readers, and its transactions for writers."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+
+from tracker.errors import TrackerError
+from tracker.records import Row
+from tracker.results import Table
+from tracker.store import schema
+from tracker.store.connections import Connection, Parameters, fetch_table, open_for_reading
+from tracker.store.layout import Layout
+from tracker.store.snapshots import Publication
+
+if TYPE_CHECKING:
+    from filelock import FileLock
+
+log = logging.getLogger(__name__)
+
+
+class Store:
+    """Imports for writing are made late, so that a query starts quickly."""
+
+    def __init__(self, root: str | Path) -> None:
+        self.root = Path(root).expanduser().resolve()
+        self.layout = Layout(self.root)
+        if self.root.is_file():
+            raise TrackerError(f"{root} is a file. Name the warehouse's folder instead.")
+
+    def exists(self) -> bool:
+        return self.layout.database.exists() or self.layout.link.exists()
+
+    def settings(self) -> dict[str, Any]:
+        from tracker.values import load_toml
+
+        return load_toml(self.layout.settings) if self.layout.settings.exists() else {}
+
+    def rows(self, query: str, parameters: Parameters = None) -> list[Row]:
+        return self.table(query, parameters).dicts()
+
+    def table(self, query: str, parameters: Parameters = None) -> Table:
+        with self.reading() as connection:
+            return fetch_table(connection, query, parameters)
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """The latest snapshot. A folder with no warehouse reads as empty, and is left alone."""
+        source = self if self.exists() else self._stand_in
+        with closing(source._open_snapshot()) as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """One transaction, published if the block ends without an error."""
+        from tracker.store.transaction import transaction
+
+        with self.lock("write"), transaction(self.layout) as connection:
+            yield connection
+
+    def lock(self, purpose: str) -> FileLock:
+        """A thread may take a lock that it already holds."""
+        from tracker.store.transaction import lock
+
+        return lock(self.layout, purpose)
+
+    @contextmanager
+    def staging(self) -> Iterator[Path]:
+        """A scratch folder on the warehouse's disk. Its lock tells `check` that it is in use."""
+        from tempfile import TemporaryDirectory
+
+        from filelock import FileLock
+
+        self.layout.staging.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            with self.lock("staging"):
+                scratch = TemporaryDirectory(dir=self.layout.staging, ignore_cleanup_errors=True)
+                folder = Path(stack.enter_context(scratch))
+                # Dask workers and colleagues need the access that they have to the warehouse.
+                folder.chmod(self.layout.staging.stat().st_mode)
+                stack.enter_context(FileLock(folder / "in-use", thread_local=False))
+            yield folder
+
+    def republish(self) -> None:
+        with self.writing():
+            pass
+
+    def _open_snapshot(self) -> Connection:
+        can_write = os.access(self.root, os.W_OK)
+        if can_write and self.layout.unpublished.exists():
+            self._publish_for_dead_writer()
+        # The second try is for a snapshot that was removed between following the link and opening.
+        for _ in range(2):
+            try:
+                connection = open_for_reading(self.layout.link.resolve())
+            except duckdb.Error:
+                continue
+            try:
+                if schema.is_current(connection, self.layout) and (
+                    not can_write or Publication.stored(connection) == Publication.due(self.layout)
+                ):
+                    return connection
+            except duckdb.Error:
+                pass
+            connection.close()
+            break
+        # It is stale, missing, damaged, or locked by a client that opened it for writing.
+        with self.lock("write"):
+            self.republish()
+            return open_for_reading(self.layout.link.resolve())
+
+    def _publish_for_dead_writer(self) -> None:
+        from filelock import FileLock, Timeout
+
+        try:
+            with FileLock(self.layout.lock("write"), blocking=False):
+                pass
+        except Timeout:
+            return  # a live writer is about to publish
+        if self.layout.unpublished.exists():
+            try:
+                self.republish()
+            except (TrackerError, OSError) as error:
+                log.warning("The latest changes are not shown yet: %s", error)
+
+    @cached_property
+    def _stand_in(self) -> Store:
+        import shutil
+        import tempfile
+        import weakref
+
+        empty = Store(tempfile.mkdtemp(prefix="tracker-empty-"))
+        weakref.finalize(empty, shutil.rmtree, empty.root, ignore_errors=True)
+        empty.republish()
+        return empty

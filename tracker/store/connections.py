@@ -1,0 +1,64 @@
+"""DuckDB connections that download nothing, and their results as plain Python."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import duckdb
+
+from tracker.records import Row
+from tracker.results import Table
+from tracker.store.literals import literal
+
+Connection: TypeAlias = duckdb.DuckDBPyConnection
+Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
+
+CONFIG: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    # Otherwise a misspelt view's name could find one of our Python variables.
+    "python_enable_replacements": False,
+}
+# Lets clients from DuckDB 1.4 on open the file.
+FILE_CONFIG = CONFIG | {"storage_compatibility_version": "v1.4.0"}
+
+
+def open_for_writing(path: Path) -> Connection:
+    connection = duckdb.connect(path, config=FILE_CONFIG)
+    connection.execute("set timezone = 'UTC'; set enable_progress_bar = false")
+    return connection
+
+
+def open_for_reading(path: Path) -> Connection:
+    """Attached to a database of its own, so that a notebook may have the same file open."""
+    connection = duckdb.connect(config=CONFIG)
+    try:
+        connection.execute(f"attach {literal(path)} as warehouse (type duckdb, read_only)")
+        connection.execute("use warehouse; set enable_progress_bar = false")
+    except duckdb.Error:
+        connection.close()
+        raise
+    return connection
+
+
+def describe(result: Connection) -> tuple[list[str], frozenset[str]]:
+    """A result's column names, made distinct, and which of them hold JSON."""
+    names: list[str] = []
+    for name, *_ in result.description:
+        names.append(f"{name}_{len(names)}" if name in names else name)
+    types = [str(column[1]) for column in result.description]
+    return names, frozenset(n for n, kind in zip(names, types, strict=True) if kind == "JSON")
+
+
+def fetch_table(connection: Connection, query: str, parameters: Parameters = None) -> Table:
+    result = connection.execute(query, parameters)
+    columns, json_columns = describe(result)
+    return Table(columns, result.fetchall(), json_columns)
+
+
+def fetch_rows(connection: Connection, query: str, parameters: Parameters = None) -> list[Row]:
+    return fetch_table(connection, query, parameters).dicts()
+
+
+def fetch_column(connection: Connection, query: str, parameters: Parameters = None) -> list[Any]:
+    return [row[0] for row in connection.execute(query, parameters).fetchall()]

@@ -1,0 +1,63 @@
+"""What SQLAlchemy and Alembic need in order to manage a DuckDB 2 database."""
+
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from alembic.ddl.impl import DefaultImpl
+from duckdb_engine import Dialect
+from sqlalchemy.engine.default import DefaultDialect
+
+from tracker.store.connections import FILE_CONFIG
+
+_TYPES: dict[str, sa.types.TypeEngine[Any]] = {
+    "BIGINT": sa.BigInteger(),
+    "BOOLEAN": sa.Boolean(),
+    "DATE": sa.Date(),
+    "DOUBLE": sa.Double(),
+    "JSON": sa.JSON(),
+    "TIMESTAMP WITH TIME ZONE": sa.DateTime(timezone=True),
+    "VARCHAR": sa.String(),
+}
+
+
+class ReflectingDialect(Dialect):
+    """duckdb-engine reflects through PostgreSQL's catalogue, which DuckDB only half imitates."""
+
+    supports_statement_cache = False
+    supports_comments = False
+
+    get_multi_columns = DefaultDialect.get_multi_columns  # type: ignore[assignment]
+
+    def get_columns(self, connection: Any, table_name: str, schema: Any = None, **_: Any) -> Any:
+        columns = connection.exec_driver_sql(
+            "select column_name, data_type, is_nullable from duckdb_columns() "
+            "where schema_name = ? and table_name = ? order by column_index",
+            (schema or "main", table_name),
+        )
+        return [
+            {"name": name, "type": _TYPES[kind], "nullable": nullable, "default": None}
+            for name, kind, nullable in columns
+        ]
+
+    def _nothing(self, *_: Any, **__: Any) -> Any:
+        """Tracker's tables have no keys, indexes or constraints to reflect."""
+        return []
+
+    get_multi_pk_constraint = get_multi_foreign_keys = get_multi_indexes = _nothing
+    get_multi_unique_constraints = get_multi_check_constraints = _nothing
+    get_multi_table_comment = get_multi_table_options = _nothing
+
+
+class DuckDBMigrations(DefaultImpl):
+    __dialect__ = "duckdb"
+    transactional_ddl = True
+
+
+def engine_for(path: Path) -> sa.Engine:
+    sa.dialects.registry.register("duckdb.tracker", __name__, ReflectingDialect.__name__)
+    return sa.create_engine(
+        sa.URL.create("duckdb+tracker", database=str(path)),
+        connect_args={"config": dict(FILE_CONFIG)},
+        poolclass=sa.NullPool,
+    )

@@ -1,0 +1,46 @@
+"""Correcting stored runs."""
+
+import json
+from collections.abc import Collection
+
+from tracker.errors import TrackerError, UsageError
+from tracker.records import Facts, Row
+from tracker.store.connections import Connection, fetch_column
+from tracker.store.run_rows import load_runs, replace_rows, restated
+from tracker.store.versions import Names, Versions, drop_empty_versions
+
+
+def edit_runs(
+    connection: Connection,
+    run_ids: list[str],
+    stated: Facts,
+    *,
+    experiment: str | None = None,
+    name: str | None = None,
+    untag: Collection[str] = (),
+) -> None:
+    if name and len(run_ids) > 1:
+        raise UsageError(f"That names {len(run_ids)} runs, and only one can be called {name!r}.")
+    rows = [restated(row, stated) for row in load_runs(connection, run_ids).values()]
+    versions, names = Versions(connection), Names(connection)
+    for row in rows:
+        for facts in (row, row["stated"]):
+            facts["tags"] = [tag for tag in facts.get("tags", []) if tag not in untag]
+        place = experiment or row["experiment"], name or row["name"]
+        if place != (row["experiment"], row["name"]):
+            version = versions.number(place[0], _spec_of(connection, row))
+            claimed = names.claim(place[0], version, place[1])
+            if name and claimed != name:
+                raise TrackerError(
+                    f"{place[0]}@{version} already has a run called {name!r}. Choose another "
+                    "name, or rename that run first."
+                )
+            row |= {"experiment": place[0], "version": version, "name": claimed}
+    replace_rows(connection, rows)
+    drop_empty_versions(connection)
+
+
+def _spec_of(connection: Connection, run: Row) -> Row | None:
+    query = "select spec from store.versions where experiment = ? and version = ?"
+    (spec,) = fetch_column(connection, query, [run["experiment"], run["version"]])
+    return spec and json.loads(spec)  # type: ignore[no-any-return]

@@ -1,0 +1,81 @@
+"""Appending rows to the private tables in batches."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tracker.records import Row, Rows
+from tracker.results import plain
+from tracker.store.connections import Connection, fetch_column
+
+BATCH_ROWS = 50_000
+_MOMENT = "TIMESTAMP WITH TIME ZONE"
+
+
+def run_tables(connection: Connection) -> list[str]:
+    """The tables whose rows belong to a run."""
+    return fetch_column(
+        connection,
+        "select table_name from duckdb_tables() where database_name = current_database() "
+        "and schema_name = 'store' and regexp_matches(sql, '[( ]run_id ')",
+    )
+
+
+def delete_runs(connection: Connection, run_ids: list[str]) -> None:
+    for table in run_tables(connection) if run_ids else []:
+        connection.execute(
+            f"delete from store.{table} where run_id in (select unnest(?::varchar[]))", [run_ids]
+        )
+
+
+def insert(connection: Connection, table: str, pieces: Iterable[tuple[Row, Rows]]) -> None:
+    """Each piece is some rows, after the values that all of them share."""
+    types = dict(row[:2] for row in connection.execute(f"describe store.{table}").fetchall())
+    pending: list[Row] = []
+    for shared, rows in pieces:
+        if isinstance(rows, list):
+            pending += [row | shared for row in rows]
+        else:
+            _insert_arrow(connection, table, types, shared, rows)
+        if len(pending) >= BATCH_ROWS:
+            _insert_dicts(connection, table, types, pending)
+            pending = []
+    _insert_dicts(connection, table, types, pending)
+
+
+def _insert_dicts(
+    connection: Connection, table: str, types: Mapping[str, str], rows: list[Row]
+) -> None:
+    """Through JSON: building an Arrow table from Python values would import pandas."""
+    if unknown := set().union(*rows) - types.keys():
+        raise KeyError(f"store.{table} has no columns {sorted(unknown)}")
+    structure = [{name: "BIGINT" if kind == _MOMENT else kind for name, kind in types.items()}]
+    for start in range(0, len(rows), BATCH_ROWS):
+        text = json.dumps(rows[start : start + BATCH_ROWS], default=plain, ensure_ascii=False)
+        connection.execute(
+            f"insert into store.{table} by name select {_converted(types, types)} "
+            "from (select unnest(row) from unnest(from_json(?, ?)) as given(row))",
+            # A file name that is not UTF-8 leaves surrogates, which DuckDB refuses.
+            [text.encode(errors="replace").decode(), json.dumps(structure)],
+        )
+
+
+def _insert_arrow(
+    connection: Connection, table: str, types: Mapping[str, str], shared: Row, rows: Any
+) -> None:
+    own = [name for name in rows.column_names if name not in shared]
+    selected = [_converted(own, types), *(f"${name} as {name}" for name in shared)]
+    connection.register("given", rows)
+    connection.execute(
+        f"insert into store.{table} by name select {', '.join(selected)} from given", shared
+    )
+    connection.unregister("given")
+
+
+def _converted(names: Iterable[str], types: Mapping[str, str]) -> str:
+    return ", ".join(
+        f'make_timestamptz(("{name}" // 1000)::bigint) as "{name}"'
+        if types[name] == _MOMENT
+        else f'"{name}"'
+        for name in names
+    )

@@ -1,0 +1,80 @@
+"""Users' own queries: read-only, with errors that suggest the nearest view or column."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+
+from tracker.errors import TrackerError, did_you_mean
+from tracker.store import Store
+from tracker.store.connections import Connection, fetch_column
+
+_UNKNOWN_VIEW = re.compile(r"Table (?:Function )?with name \"?([^\s\"]+)\"? does not exist")
+_UNKNOWN_COLUMN = re.compile(
+    r'Referenced column "?([^"]+?)"? (?:was )?not found|does not have a column named "([^"]+)"'
+)
+_PUBLIC_COLUMNS = """
+select table_name, column_name from duckdb_columns()
+where database_name = current_database() and schema_name = 'main' and not internal
+  and not starts_with(table_name, '_')
+"""
+
+
+@contextmanager
+def querying(store: Store, query: str) -> Iterator[Connection]:
+    """A connection on which to run `query`, which has been checked to change nothing."""
+    with store.reading() as connection:
+        try:
+            _require_read_only(connection, query)
+            yield connection
+        except duckdb.Error as error:
+            raise TrackerError(explain(connection, query, error)) from None
+
+
+def explain(connection: Connection, query: str, error: duckdb.Error) -> str:
+    message = str(error)
+    if unknown := _UNKNOWN_VIEW.search(message):
+        views = sorted(set(fetch_column(connection, _PUBLIC_COLUMNS)))
+        hint = did_you_mean(unknown[1], [*views, "spans_of"])
+        return f"There is no view {unknown[1]!r}.{hint} The views are: {', '.join(views)}."
+    if unknown := _UNKNOWN_COLUMN.search(message):
+        return _unknown_column(connection, query, unknown[1] or unknown[2])
+    if isinstance(error, duckdb.IOException) and ".parquet" in message:
+        return f"{message}\nIf that file belongs to the warehouse, run `tracker check`."
+    return message
+
+
+def _unknown_column(connection: Connection, query: str, name: str) -> str:
+    columns = connection.execute(_PUBLIC_COLUMNS).fetchall()
+    words = set(re.findall(r"\w+", query.lower()))
+    in_reach = [column for view, column in columns if view in words or f"{view}_of" in words]
+    longer = [column for column in in_reach if column.startswith(f"{name.lower()}_")]
+    message = f"There is no column {name!r} here."
+    message += f" Did you mean {longer[0]!r}?" if longer else did_you_mean(name, in_reach)
+    if elsewhere := [view for view, column in columns if column == name.lower()]:
+        return f"{message} These views have one: {', '.join(elsewhere)}."
+    return f'{message} `tracker sql "describe VIEW"` lists the columns of a view.'
+
+
+def _require_read_only(connection: Connection, query: str) -> None:
+    statements = connection.extract_statements(query)
+    if not statements:
+        raise TrackerError('The query is empty. Try: tracker sql "from runs"')
+    for statement in statements:
+        if not _only_reads(connection, statement):
+            raise TrackerError(
+                "Queries are read-only. Change runs with `tracker edit` or `tracker delete`, save "
+                "results with --output, and put views of your own in the warehouse's views/ folder."
+            )
+
+
+def _only_reads(connection: Connection, statement: duckdb.Statement) -> bool:
+    kinds = duckdb.StatementType
+    if statement.type == kinds.EXPLAIN:
+        # EXPLAIN ANALYZE runs what it explains.
+        explained = re.sub(r"(?is)^\s*explain\s+(analy[sz]e\s+)?", "", statement.query)
+        inner = connection.extract_statements(explained) if explained != statement.query else []
+        return bool(inner) and all(_only_reads(connection, part) for part in inner)
+    # DuckDB turns a PIVOT into statements of its own, which have no text, and a SELECT.
+    return statement.type in (kinds.SELECT, kinds.SET, kinds.VARIABLE_SET) or not statement.query

@@ -1,0 +1,68 @@
+"""A run's row in `store.runs`: reading it back, and changing its facts without losing its price."""
+
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import fields
+
+from tracker.records import Facts, Row
+from tracker.results import plain
+from tracker.store import prices
+from tracker.store.connections import Connection, fetch_table
+from tracker.store.inserts import insert
+
+log = logging.getLogger(__name__)
+
+_FACTS = [field.name for field in fields(Facts)]
+_NS_PER_DAY = 86_400 * 10**9
+
+
+def load_runs(connection: Connection, run_ids: list[str]) -> dict[str, Row]:
+    table = fetch_table(
+        connection,
+        "select * replace (epoch_ns(added_at) as added_at, epoch_ns(started_at) as started_at) "
+        "from store.runs where run_id in (select unnest(?::varchar[]))",
+        [run_ids],
+    )
+    rows = table.dicts()
+    for row in rows:
+        row |= {name: json.loads(row[name] or "null") for name in table.json_columns}
+    return {row["run_id"]: row for row in rows}
+
+
+def with_facts(row: Row, found: Facts, stated: Facts) -> Row:
+    """The row with new facts. The price stays unless what it was looked up by has changed."""
+    stated = Facts(**row.get("stated", {})).overlaid(stated)
+    facts = Facts(origin="measured", status="finished").overlaid(found).overlaid(stated)
+    if facts.instance_type:
+        facts.instance_type = prices.canonical_instance(facts.instance_type)
+        facts.instance_count = facts.instance_count or 1
+    changed = row | plain(vars(facts)) | {"stated": plain(stated.known()), "price_date": None}
+    if row.get("price_date") and facts.usd_per_hour is None and _basis(row) == _basis(changed):
+        changed |= {"usd_per_hour": row["usd_per_hour"], "price_date": row["price_date"]}
+    return changed
+
+
+def restated(row: Row, stated: Facts) -> Row:
+    """The row after the user has said more about the run."""
+    found = Facts(**{name: row[name] for name in _FACTS})
+    if row["price_date"] or stated.instance_type:
+        found.usd_per_hour = None
+    return with_facts(row, found, stated)
+
+
+def replace_rows(connection: Connection, rows: list[Row]) -> None:
+    run_ids = [row["run_id"] for row in rows]
+    connection.execute(
+        "delete from store.runs where run_id in (select unnest(?::varchar[]))", [run_ids]
+    )
+    insert(connection, "runs", [({}, rows)])
+    if any(row["instance_type"] for row in rows):
+        for hint in prices.price_runs(connection, run_ids):
+            log.warning("%s", hint)
+
+
+def _basis(row: Mapping[str, object]) -> tuple[object, ...]:
+    started_at = row["started_at"]
+    day = started_at // _NS_PER_DAY if isinstance(started_at, int) else None
+    return row["instance_type"], row["instance_count"], bool(row["spot"]), day

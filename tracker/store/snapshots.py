@@ -1,0 +1,81 @@
+"""Publishing read-only copies of the private database, and telling when one is out of date."""
+
+import shutil
+import time
+import zlib
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from tracker.bulk import COLUMNS
+from tracker.store.connections import Connection, open_for_writing
+from tracker.store.durable import flush, move_into_place
+from tracker.store.layout import Layout
+from tracker.store.sql_files import SQL_FOLDER
+from tracker.version import VERSION
+
+# The one before the latest stays for a client that has followed the link but not yet opened it.
+SNAPSHOTS_KEPT = 2
+
+
+class Publication(NamedTuple):
+    """What the views are made from. A snapshot that was made from anything else is stale."""
+
+    edition: str
+    root: str
+    user_views: str
+
+    @classmethod
+    def due(cls, layout: Layout) -> "Publication":
+        shipped = [*SQL_FOLDER.glob("*/*.sql"), *Path(__file__).parent.glob("*/*.csv")]
+        edition = f"{VERSION} {zlib.crc32(repr(COLUMNS).encode())} {_checksum(shipped)}"
+        return cls(edition, str(layout.root), str(_checksum(_user_view_files(layout))))
+
+    @classmethod
+    def stored(cls, connection: Connection) -> "Publication":
+        query = "select edition, root, user_views from store.publication"
+        return cls(*connection.execute(query).fetchone() or ("", "", ""))
+
+
+def publish(layout: Layout) -> None:
+    """The private database must be closed, and the write lock held."""
+    from tracker.store.views import add_user_views
+
+    workshop = layout.staging / "snapshot"
+    shutil.rmtree(workshop, ignore_errors=True)
+    workshop.mkdir(parents=True)
+    try:
+        draft = Path(shutil.copyfile(layout.database, workshop / layout.link.name))
+        if user_views := _user_view_files(layout):
+            with closing(open_for_writing(draft)) as connection:
+                connection.begin()
+                add_user_views(connection, user_views)
+                connection.commit()
+                connection.execute("checkpoint")
+        draft.chmod(0o444)
+        # A new name each time: renaming over an open database gives its clients stale reads.
+        snapshot = layout.snapshots / f"{time.time_ns()}.duckdb"
+        move_into_place([(draft, snapshot)])
+        draft.symlink_to(snapshot.relative_to(layout.root))
+        draft.replace(layout.link)
+        flush(layout.root)
+    finally:
+        shutil.rmtree(workshop)
+    _remove_old(layout, snapshot)
+
+
+def _remove_old(layout: Layout, latest: Path) -> None:
+    """A client that has one open goes on reading it, and the space is freed when it closes."""
+    older = sorted(set(layout.snapshots.glob("*.duckdb")) - {latest}, reverse=True)
+    for snapshot in older[SNAPSHOTS_KEPT - 1 :]:
+        snapshot.unlink()
+        snapshot.with_suffix(".duckdb.wal").unlink(missing_ok=True)
+
+
+def _user_view_files(layout: Layout) -> list[Path]:
+    return sorted(path for path in layout.user_views.glob("[!.]*.sql") if path.is_file())
+
+
+def _checksum(paths: Iterable[Path]) -> int:
+    return zlib.crc32(b"".join(path.name.encode() + path.read_bytes() for path in sorted(paths)))

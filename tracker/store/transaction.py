@@ -1,0 +1,66 @@
+"""One write to a warehouse: lock, commit, publish."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import duckdb
+from filelock import FileLock
+
+from tracker.errors import TrackerError
+from tracker.store import parquet, prices, schema, snapshots, views
+from tracker.store.connections import Connection, fetch_column
+from tracker.store.durable import flush
+from tracker.store.inserts import insert
+from tracker.store.layout import Layout
+from tracker.store.snapshots import Publication
+
+
+def lock(layout: Layout, purpose: str) -> FileLock:
+    """The system releases it when its holder dies, so a crash leaves nothing to clear."""
+    layout.lock(purpose).parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(layout.lock(purpose), is_singleton=True)
+
+
+@contextmanager
+def transaction(layout: Layout) -> Iterator[Connection]:
+    """The write lock must be held."""
+    try:
+        with closing(schema.open_current(layout)) as connection:
+            connection.begin()
+            _bring_up_to_date(connection, layout)
+            files_before = _files_digest(connection)
+            yield connection
+            if _files_digest(connection) != files_before:
+                parquet.define_row_views(connection, layout)
+            expired = parquet.expired(connection, layout)
+            layout.unpublished.touch()
+            flush(layout.root)
+            connection.commit()
+            connection.execute("checkpoint")
+        snapshots.publish(layout)
+    except (duckdb.OperationalError, duckdb.FatalException) as error:
+        raise TrackerError(
+            f"Could not write to the warehouse {layout.root}: {error}. Each run is whole or "
+            "absent. Check the free space and that no client has private.duckdb open, then repeat "
+            "the command."
+        ) from error
+    layout.unpublished.unlink()
+    parquet.remove(expired)
+
+
+def _bring_up_to_date(connection: Connection, layout: Layout) -> None:
+    """Views hold absolute paths, so they are made again when the folder has moved."""
+    stored, due = Publication.stored(connection), Publication.due(layout)
+    if (stored.edition, stored.root) != (due.edition, due.root):
+        parquet.define_row_macros(connection, layout)
+        parquet.define_row_views(connection, layout)
+    if stored.edition != due.edition:
+        prices.load_catalogue(connection)
+        views.rebuild_views(connection)
+    if stored != due:
+        connection.execute("delete from store.publication")
+        insert(connection, "publication", [({}, [due._asdict()])])
+
+
+def _files_digest(connection: Connection) -> list[int]:
+    return fetch_column(connection, "select sum(hash(run_id, file_name)) from store.bulk_files")

@@ -1,0 +1,81 @@
+"""Creating the views and macros: Tracker's in the private database, the user's in a snapshot."""
+
+import logging
+from pathlib import Path
+
+import duckdb
+
+from tracker.store.connections import Connection, fetch_rows
+from tracker.store.literals import identifier, literal
+from tracker.store.sql_files import RUN_COLUMNS, SqlFile, read_sql_file, sql_files
+
+log = logging.getLogger(__name__)
+
+
+def rebuild_views(connection: Connection) -> None:
+    stale = connection.execute("""
+        select 'view', view_name from duckdb_views() where schema_name = 'main' and not internal
+        union select if(function_type = 'macro', 'macro', 'macro table'), function_name
+        from duckdb_functions() where database_name = current_database() and schema_name = 'main'
+    """).fetchall()
+    for kind, name in stale:
+        connection.execute(f"drop {kind} {identifier(name)}")
+    _create_all(connection, sql_files("macros") + sql_files("views"), "Tracker's own")
+
+
+def add_user_views(connection: Connection, paths: list[Path]) -> None:
+    _create_all(connection, list(map(read_sql_file, paths)), "Your")
+
+
+def _create_all(connection: Connection, files: list[SqlFile], whose: str) -> None:
+    """A file that needs another waits for the next round, so none has to state its order."""
+    # By default a view that fails to bind would end the transaction.
+    connection.execute(
+        "set current_transaction_invalidation_policy = 'syntactic_errors_do_not_invalidate'"
+    )
+    pending = files
+    while True:
+        errors = {file.name: error for file in pending if (error := _create(connection, file))}
+        if len(errors) in (0, len(pending)):
+            break
+        pending = [file for file in pending if file.name in errors]
+    for name, error in errors.items():
+        log.warning("%s %s.sql is left out until it is mended: %s", whose, name, error)
+    _document(connection, [file for file in files if file.name not in errors])
+
+
+def _create(connection: Connection, file: SqlFile) -> str | None:
+    """A plain SELECT becomes a view with the file's name. Returns what went wrong."""
+    try:
+        for statement in connection.extract_statements(file.text):
+            if statement.type == duckdb.StatementType.SELECT:
+                connection.execute(f"create view {identifier(file.name)} as\n{statement.query}")
+            elif statement.type == duckdb.StatementType.CREATE:
+                connection.execute(statement)
+            else:
+                return "It may hold only a SELECT, or CREATE VIEW and CREATE MACRO statements."
+    except (duckdb.ProgrammingError, duckdb.DataError) as error:
+        return str(error).splitlines()[0]
+    return None
+
+
+def _document(connection: Connection, files: list[SqlFile]) -> None:
+    public = {file.name: file for file in files if file.is_public and file.description}
+    views = fetch_rows(
+        connection,
+        "select table_name, list(column_name) as columns from duckdb_columns() "
+        "where schema_name = 'main' and table_name in (select unnest(?::varchar[])) group by all",
+        [list(public)],
+    )
+    comments = []
+    for view in views:
+        file = public[view["table_name"]]
+        name, meanings = identifier(file.name), RUN_COLUMNS | file.columns
+        comments.append(f"comment on view {name} is {literal(file.description)}")
+        comments += [
+            f"comment on column {name}.{identifier(column)} is {literal(meanings[column])}"
+            for column in view["columns"]
+            if column in meanings
+        ]
+    if comments:
+        connection.execute(";\n".join(comments))
