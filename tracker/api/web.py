@@ -1,0 +1,5 @@
+from tracker.api.base import WarehouseBase
+
+
+class WebMethods(WarehouseBase):
+    pass

@@ -1,0 +1,85 @@
+"""`tracker ingest`, `reingest` and `export files`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tracker.cli.common import assignments_option, pass_warehouse
+from tracker.cli.output import printable
+
+if TYPE_CHECKING:
+    from tracker.api import Warehouse
+    from tracker.ingest.summary import IngestSummary
+
+NAMES_SHOWN = 8
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("--experiment", default="default", show_default=True, help="Where the runs go.")
+@click.option("--run", help="Put all the files into one run of this name.")
+@assignments_option("--param", "params", help="A parameter of the runs. Repeatable.")
+@click.option("--timezone", metavar="TZ", help="The zone of times that name none: America/Toronto.")
+@click.option("--instance", metavar="TYPE", help="The machine type, which gives the price.")
+@click.option("--instance-count", metavar="N", type=int, help="How many machines. Default: 1.")
+@click.option("--spot/--on-demand", default=None, help="Which price applies. Default: on demand.")
+@click.option("--cluster", metavar="NAME", help="The cluster that the runs ran on.")
+@click.option("--started-at", metavar="TIME", help="The start of a run whose log has no dates.")
+@click.option(
+    "--name-pattern", metavar="REGEX", help="Named groups that read parameters from names."
+)
+@click.option("--prefect", is_flag=True, help="Run as a Prefect flow.")
+@click.option("--dask", metavar="ADDRESS", help="Parse on the Dask cluster with this scheduler.")
+@pass_warehouse
+def ingest(warehouse: Warehouse, paths: tuple[str, ...], **options: Any) -> None:
+    """Read traces, logs, monitors and schedules into runs.
+
+    A PATH is a file, a folder, host:path, or another warehouse to merge in. Files are recognised
+    by their content, and ingesting them again adds nothing.
+
+    \b
+    Example: tracker ingest traces/ --experiment gpipe --instance p3.2xlarge --instance-count 8
+    """
+    print_summary(warehouse.ingest(*paths, **options))
+
+
+@click.command()
+@click.argument("refs", metavar="[REF]...", nargs=-1)
+@pass_warehouse
+def reingest(warehouse: Warehouse, refs: tuple[str, ...]) -> None:
+    """Read runs again from their kept files.
+
+    Use it after upgrading Tracker or changing settings.toml. Ids, names, tags and hardware stay.
+    With no REF it takes every run, and tries the files that failed once more.
+
+    \b
+    Example: tracker reingest gpipe
+    """
+    print_summary(warehouse.reingest(*refs))
+
+
+@click.command("files")
+@click.argument("ref")
+@click.option("--output", metavar="DIR", required=True, help="The folder to write into.")
+@pass_warehouse
+def export_files(warehouse: Warehouse, ref: str, output: str) -> None:
+    """Give back a run's sources and artifacts, byte for byte.
+
+    \b
+    Example: tracker export files gpipe@0/baseline --output baseline/
+    """
+    for path in warehouse.export_files(ref, output):
+        click.echo(printable(str(path)))
+
+
+def print_summary(summary: IngestSummary) -> None:
+    """Ends the command with status 1 if a file failed."""
+    for label, names in [("Added", summary.added), ("Updated", summary.updated)]:
+        if names:
+            more = f" and {len(names) - NAMES_SHOWN:,} more" if names[NAMES_SHOWN:] else ""
+            click.echo(printable(f"{label}: {', '.join(names[:NAMES_SHOWN])}{more}"))
+    click.echo(f"{summary}.")
+    if summary.failed:
+        raise click.exceptions.Exit(1)

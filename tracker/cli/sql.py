@@ -1,0 +1,51 @@
+"""`tracker sql`."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tracker.cli.common import pass_warehouse, print_rows, warn_if_absent
+from tracker.exports import query as exported
+
+if TYPE_CHECKING:
+    from tracker.api import Warehouse
+
+log = logging.getLogger(__name__)
+
+TABLE_ROWS = 10_000
+
+
+@click.command()
+@click.argument("query")
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["table", *exported.FORMATS], case_sensitive=False),
+    help="Default: a table, or what the ending of --output says.",
+)
+@click.option("--output", metavar="FILE", type=Path, help="Write a .csv, .json or .parquet file.")
+@pass_warehouse
+def sql(warehouse: Warehouse, query: str, output_format: str | None, output: Path | None) -> None:
+    """Ask a question in DuckDB's SQL. It cannot change anything.
+
+    A QUERY of - is read from standard input. "show tables" lists the views.
+
+    \b
+    Example: tracker sql "select run, cost_usd from runs order by cost_usd desc"
+    """
+    warn_if_absent(warehouse)
+    store, text = warehouse._store(), sys.stdin.read() if query == "-" else query
+    if output:
+        exported.save_query(store, text, output, output_format)
+    elif output_format in exported.FORMATS:
+        exported.stream_query(store, text, sys.stdout, output_format)
+    else:
+        table, has_more = exported.first_rows(store, text, TABLE_ROWS)
+        print_rows(table)
+        if has_more:
+            log.warning("These are the first %d rows. --format csv prints them all.", TABLE_ROWS)

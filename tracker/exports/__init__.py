@@ -1,0 +1,1 @@
+"""Writing runs out as files for other programs."""

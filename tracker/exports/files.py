@@ -1,0 +1,42 @@
+"""Giving back the files that a run was made from."""
+
+from pathlib import Path, PurePosixPath
+
+from tracker.errors import TrackerError
+from tracker.store import Store, kept
+from tracker.store.durable import sha256_of
+from tracker.store.refs import resolve_runs
+
+
+def export_files(store: Store, ref: str, output: Path) -> list[Path]:
+    """Where the reference names several runs, each gets a folder."""
+    run_ids = resolve_runs(store, ref)
+    sources = store.rows(
+        "select run, name, sha256 from sources "
+        "where run_id in (select unnest(?::varchar[])) and sha256 is not null order by all",
+        [run_ids],
+    )
+    if not sources:
+        raise TrackerError(f"{ref} has no files. For a plan, use `tracker export schedule`.")
+    targets = {
+        output / _inside(source["run"] if run_ids[1:] else "", source["name"]): source["sha256"]
+        for source in sources
+    }
+    for target, sha256 in targets.items():
+        if target.exists() and sha256_of(target) != sha256:
+            raise TrackerError(f"{target} exists with other contents. Name an empty folder.")
+    for target, sha256 in targets.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{sha256}")
+        try:
+            kept.restore(store.layout.kept_copy(sha256), sha256, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    return list(targets)
+
+
+def _inside(*names: str) -> Path:
+    """A relative path that no name can lead out of."""
+    steps = [step for name in names for step in PurePosixPath(name.lstrip("/")).parts]
+    return Path(*("__" if step == ".." else step for step in steps))

@@ -1,0 +1,1 @@
+"""From files to runs: find, stage, group, assemble, commit."""

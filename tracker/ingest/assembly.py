@@ -1,0 +1,173 @@
+"""Merging what a run's files say into one record."""
+
+import itertools
+from collections.abc import Iterable
+
+from tracker.ingest.clocks import put_on_one_clock
+from tracker.ingest.naming import number_ranges
+from tracker.ingest.options import IngestOptions
+from tracker.readers import Reading
+from tracker.records import NS_PER_S, Facts, Row, RunRecord, Status, as_dicts
+
+# Tables that several files may each give in full, and the column that tells their rows apart.
+_KEYS = {"epochs": "epoch", "phases": "started_at", "logged_steps": "step"}
+_WORST_FIRST: list[Status] = ["failed", "running", "incomplete", "finished"]
+_WEAKEST_ROLE_FIRST = ["context", "monitor", "trace", "log", "schedule"]
+# Beyond this a world size is a fault in the file, not a job.
+_RANKS_AT_MOST = 2**20
+
+
+def assemble(
+    record: RunRecord, readings: list[Reading], options: IngestOptions, file_time_ns: int
+) -> None:
+    given_start = options.started_ns()
+    record.warnings += put_on_one_clock(readings, options.timezone, given_start or file_time_ns)
+    readings = sorted(readings, key=_strength)
+    record.found = _merged_facts(record.found, readings)
+    _number_ranks(record, [reading for reading in readings if reading.role == "trace"])
+    _merge_tables(record, readings[::-1])
+    _set_duration(record, readings)
+    _set_start(record.found, readings, given_start, file_time_ns)
+    _lay_epochs_end_to_end(record)
+
+
+def _strength(reading: Reading) -> tuple[int, int]:
+    return _WEAKEST_ROLE_FIRST.index(reading.role), reading.authority
+
+
+def _strongest(readings: Iterable[Reading]) -> list[Reading]:
+    candidates = list(readings)
+    top = max(map(_strength, candidates), default=None)
+    return [reading for reading in candidates if _strength(reading) == top]
+
+
+def _merged_facts(facts: Facts, readings: list[Reading]) -> Facts:
+    for reading in readings:
+        facts = facts.overlaid(reading.facts)
+    hosts = [host for reading in readings for host in reading.facts.hosts or []]
+    if logged_ranks := {each.rank for each in readings if each.role == "log"} - {None}:
+        facts.ranks = max(facts.ranks or 0, len(logged_ranks))
+    facts.hosts = list(dict.fromkeys(hosts)) or None
+    with_status = [reading for reading in readings if reading.facts.status]
+    traces = [reading for reading in with_status if reading.role == "trace"]
+    statuses = {reading.facts.status for reading in _strongest(with_status) + traces}
+    facts.status = next((status for status in _WORST_FIRST if status in statuses), None)
+    return facts
+
+
+def _number_ranks(record: RunRecord, traces: list[Reading]) -> None:
+    """Files that name no rank take the free numbers, in the order of their names."""
+    named = {trace.rank for trace in traces if trace.rank is not None}
+    free = (rank for rank in itertools.count() if rank not in named)
+    for trace in traces:
+        rank = next(free) if trace.rank is None else trace.rank
+        for file in trace.bulk:
+            file.rank = rank
+        if "ranks" in trace.tables:
+            trace.tables["ranks"] = [
+                {"rank": rank} | row for row in as_dicts(trace.tables["ranks"])
+            ]
+    world_size = min(max((trace.world_size or 0 for trace in traces), default=0), _RANKS_AT_MOST)
+    if named and (missing := sorted(set(range(world_size)) - named)):
+        record.warnings.append(
+            f"{'Ranks' if missing[1:] else 'Rank'} {number_ranges(missing)} of {world_size} "
+            f"{'are' if missing[1:] else 'is'} missing. A file ingested later joins this run."
+        )
+
+
+def _merge_tables(record: RunRecord, readings: list[Reading]) -> None:
+    """`readings` come strongest first."""
+    for table in dict.fromkeys(name for reading in readings for name in reading.tables):
+        givers = [reading for reading in readings if len(reading.tables.get(table, ()))]
+        if table in _KEYS and len(givers) > 1:
+            record.add(table, _one_row_per_key(record, table, _strongest(givers)))
+        elif table == "metrics" and len({giver.rank for giver in givers}) < len(givers):
+            record.add(table, _without_repeats(givers))
+        else:
+            for giver in givers:
+                record.add(table, giver.tables[table])
+    record.bulk += [file for reading in readings for file in reading.bulk]
+
+
+def _one_row_per_key(record: RunRecord, table: str, givers: list[Reading]) -> list[Row]:
+    """A resumed job's logs add up. Where they overlap, the first or the lowest rank's counts."""
+    rows: list[Row] = []
+    for giver in sorted(givers[::-1], key=lambda giver: giver.rank or 0):
+        taken = {row.get(_KEYS[table]): row for row in rows}
+        for row in as_dicts(giver.tables[table]):
+            earlier = taken.get(row.get(_KEYS[table]))
+            if earlier is None and not (giver.rank and table == "phases" and taken):
+                rows.append(row)
+            elif earlier != row and table == "epochs" and giver.rank is None:
+                record.warnings.append("Several logs give the same epochs. The first one's count.")
+    return rows
+
+
+def _without_repeats(givers: list[Reading]) -> list[Row]:
+    """A later checkpoint repeats the history of an earlier one."""
+    rows: list[Row] = []
+    earlier: set[str] = set()
+    for giver in givers[::-1]:
+        keyed = [(repr(sorted(row.items())), row) for row in as_dicts(giver.tables["metrics"])]
+        rows += [row for key, row in keyed if key not in earlier]
+        earlier.update(key for key, _ in keyed)
+    return rows
+
+
+def _set_duration(record: RunRecord, readings: list[Reading]) -> None:
+    timed = _strongest(reading for reading in readings if reading.facts.duration_s is not None)
+    if len(timed) > 1:
+        record.found.duration_s = _time_covered_s([reading.facts for reading in timed])
+    elif not timed and all(reading.role in ("monitor", "context") for reading in readings):
+        on_one_clock = [reading for reading in readings if reading.clock == "utc"] or readings[:1]
+        ends = [
+            ns for each in on_one_clock for ns in (each.first_ns, each.last_ns) if ns is not None
+        ]
+        record.found.duration_s = (max(ends) - min(ends)) / NS_PER_S if len(set(ends)) > 1 else None
+
+
+def _time_covered_s(stretches: list[Facts]) -> float:
+    """Ranks overlap and count once. The pause before a restart does not count."""
+    if any(facts.started_at is None for facts in stretches):
+        return max(facts.duration_s or 0 for facts in stretches)
+    covered_ns = reached_ns = 0
+    for start_ns, seconds in sorted((f.started_at or 0, f.duration_s or 0) for f in stretches):
+        end_ns = start_ns + round(seconds * NS_PER_S)
+        covered_ns += max(0, end_ns - max(start_ns, reached_ns))
+        reached_ns = max(reached_ns, end_ns)
+    return covered_ns / NS_PER_S
+
+
+def _set_start(facts: Facts, readings: list[Reading], given: int | None, file_time: int) -> None:
+    dated = _strongest(
+        reading
+        for reading in readings
+        if _start_of(reading) is not None and not (given and reading.role == "monitor")
+    )
+    if dated:
+        facts.started_at = min(_start_of(reading) or 0 for reading in dated)
+        facts.started_at_source = dated[0].facts.started_at_source or "recorded"
+    elif given:
+        facts.started_at, facts.started_at_source = given, "given"
+    else:
+        facts.started_at, facts.started_at_source = file_time, "file time"
+
+
+def _start_of(reading: Reading) -> int | None:
+    return reading.facts.started_at or (reading.first_ns if reading.clock == "utc" else None)
+
+
+def _lay_epochs_end_to_end(record: RunRecord) -> None:
+    """Not from a file's time, which is nearer the run's end than its start."""
+    facts = record.found
+    epochs = [row for rows in record.tables.get("epochs", []) for row in as_dicts(rows)]
+    is_undated = all(row.get("started_at") is None for row in epochs)
+    if not (epochs and is_undated and facts.started_at) or facts.started_at_source == "file time":
+        return
+    start = facts.started_at
+    for row in epochs:
+        row["started_at"] = start
+        if row.get("duration_s") is None:
+            break
+        start += round(row["duration_s"] * NS_PER_S)
+    record.tables["epochs"] = [epochs]

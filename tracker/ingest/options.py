@@ -1,0 +1,96 @@
+"""The options of `tracker ingest`, which a scheduled source takes too."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from tracker.errors import UsageError
+from tracker.ingest.names import compile_name_pattern
+from tracker.ingest.zones import parse_timezone
+from tracker.records import NS_PER_S, Facts
+from tracker.results import plain
+
+# These change what files mean, so a run is put together again when one of them changes.
+READING_OPTIONS = frozenset({"timezone", "started_at", "name_pattern"})
+
+
+@dataclass(frozen=True)
+class IngestOptions:
+    experiment: str = "default"
+    run: str | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    timezone: str | None = None
+    instance: str | None = None
+    instance_count: int | None = None
+    spot: bool | None = None
+    cluster: str | None = None
+    started_at: str | datetime | None = None
+    name_pattern: str | None = None
+
+    def __post_init__(self) -> None:
+        require_name("experiment", self.experiment)
+        require_name("run", self.run)
+        if self.instance_count is not None and self.instance_count < 1:
+            raise UsageError("The instance count must be 1 or more.")
+        if self.timezone:
+            parse_timezone(self.timezone)
+        if self.name_pattern:
+            compile_name_pattern(self.name_pattern)
+        self.started_ns()
+
+    def given(self) -> dict[str, Any]:
+        """The options that were set, as they are stored with a run's sources."""
+        options = {name: value for name, value in vars(self).items() if value not in (None, {})}
+        del options["experiment"]
+        return dict(plain(options))
+
+    def changed_from(self, earlier: dict[str, Any]) -> IngestOptions:
+        """Only these are applied again, so a repeated command does not undo `tracker edit`."""
+        changed = {
+            name: value for name, value in self.given().items() if earlier.get(name) != value
+        }
+        return IngestOptions(self.experiment, **changed)
+
+    def facts(self) -> Facts:
+        return Facts(
+            params=plain(self.params),
+            instance_type=self.instance,
+            instance_count=self.instance_count,
+            spot=self.spot,
+            cluster=self.cluster,
+        )
+
+    def started_ns(self) -> int | None:
+        if self.started_at is None:
+            return None
+        moment = _moment(self.started_at)
+        if moment.tzinfo is None and self.timezone:
+            moment = moment.replace(tzinfo=parse_timezone(self.timezone))
+        return int(moment.timestamp()) * NS_PER_S + moment.microsecond * 1000
+
+
+def require_name(what: str, name: str | None) -> None:
+    if name is not None and not name.strip():
+        raise UsageError(f"The {what}'s name is empty. Give one, or leave the option out.")
+
+
+def _moment(given: str | datetime) -> datetime:
+    if isinstance(given, datetime):
+        return given
+    from dateutil import parser
+
+    try:
+        return parser.isoparse(str(given))
+    except ValueError:
+        pass
+    # Two ways of reading it that must agree, which they cannot if a part is missing or ambiguous.
+    try:
+        one = parser.parse(given, default=datetime(2001, 1, 1))
+        other = parser.parse(given, default=datetime(2002, 2, 2), dayfirst=not given[:4].isdigit())
+        if one == other:
+            return one
+    except (ValueError, OverflowError):
+        pass
+    raise UsageError(f"{given!r} does not name one moment. Write it as 2026-03-01T14:30:00+01:00.")

@@ -1,0 +1,1 @@
+"""Answers put together from the views: one run, a comparison, a difference."""
