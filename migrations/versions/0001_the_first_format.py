@@ -79,7 +79,7 @@ def upgrade() -> None:
         sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("calls", sa.BigInteger(), nullable=False),
         sa.Column("bytes", sa.BigInteger(), nullable=True),
-        sa.Column("latency_ns", sa.BigInteger(), nullable=True),
+        sa.Column("mean_latency_ns", sa.Double(), nullable=True),
         sa.Column("max_latency_ns", sa.BigInteger(), nullable=True),
         schema="store",
     )
