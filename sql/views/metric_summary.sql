@@ -1,0 +1,28 @@
+-- One row per run and metric.
+-- name: the metric's name.
+-- points: how many values were logged.
+-- first_value: the earliest value, by step, then epoch, then time.
+-- last_value: the latest value. One about the whole run outranks those about single ranks.
+-- min_value: the lowest finite value.
+-- max_value: the highest finite value.
+-- diverged_step: the first step at which it was NaN or infinite, if any.
+select
+    r.run_id,
+    r.experiment,
+    r.version,
+    r.run,
+    m.* exclude (run_id)
+from (
+    select
+        run_id,
+        name,
+        count(*) as points,
+        arg_min(value, (rank is not null, step, epoch, logged_at, rank, rowid)) as first_value,
+        arg_max(value, (rank is null, step, epoch, logged_at, -rank, rowid)) as last_value,
+        min(value) filter (isfinite(value)) as min_value,
+        max(value) filter (isfinite(value)) as max_value,
+        min(step) filter (not isfinite(value)) as diverged_step
+    from store.metrics
+    group by run_id, name
+) as m
+join _runs as r using (run_id)
