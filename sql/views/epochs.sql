@@ -1,16 +1,17 @@
 -- One row per training epoch that ran to its end.
 -- epoch: its number in the log. MLPerf epochs are numbered in order, from 1.
--- started_at: when it began. For a log without times, epochs lie end to end from the run's start.
+-- started_at: when it began. In a log without times, epochs lie end to end from --started-at;
+--   without that it is NULL.
 -- duration_s: its length in seconds; NULL if the log does not time epochs.
 -- cost_usd: its length at the hourly price of all the run's machines, in US dollars.
 select
-    r.run_id,
-    r.experiment,
-    r.version,
-    r.run,
-    e.epoch,
-    e.started_at,
-    e.duration_s,
-    r.usd_per_hour / 3600 * e.duration_s as cost_usd
-from store.epochs e
-join _runs r using (run_id)
+  r.run_id,
+  r.experiment,
+  r.version,
+  r.run,
+  e.epoch,
+  e.started_at,
+  e.duration_s,
+  r.usd_per_hour / 3600 * e.duration_s as cost_usd
+from store.epochs as e
+join _runs as r using (run_id)

@@ -6,15 +6,15 @@
 -- value: the number, in the unit that the log uses; NaN where the log says so.
 -- logged_at: when it was logged; NULL if the log gives no times.
 select
-    r.run_id,
-    r.experiment,
-    r.version,
-    r.run,
-    m.name,
-    m.step,
-    m.epoch,
-    m.rank,
-    m.value,
-    m.logged_at
-from store.metrics m
-join _runs r using (run_id)
+  r.run_id,
+  r.experiment,
+  r.version,
+  r.run,
+  m.name,
+  m.step,
+  m.epoch,
+  m.rank,
+  m.value,
+  m.logged_at
+from store.metrics as m
+join _runs as r using (run_id)

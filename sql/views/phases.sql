@@ -7,20 +7,20 @@
 -- duration_s: its length in seconds.
 -- cost_usd: its length at the hourly price of all the run's machines, in US dollars.
 with timed_phases as (
-    select *, (epoch_us(ended_at) - epoch_us(started_at)) / 1e6 as seconds
-    from store.phases
+  select *, (epoch_us(ended_at) - epoch_us(started_at)) / 1e6 as seconds
+  from store.phases
 )
 
 select
-    r.run_id,
-    r.experiment,
-    r.version,
-    r.run,
-    p.kind,
-    p.epoch,
-    p.started_at,
-    p.ended_at,
-    p.seconds as duration_s,
-    r.usd_per_hour / 3600 * p.seconds as cost_usd
-from timed_phases p
-join _runs r using (run_id)
+  r.run_id,
+  r.experiment,
+  r.version,
+  r.run,
+  p.kind,
+  p.epoch,
+  p.started_at,
+  p.ended_at,
+  p.seconds as duration_s,
+  r.usd_per_hour / 3600 * p.seconds as cost_usd
+from timed_phases as p
+join _runs as r using (run_id)

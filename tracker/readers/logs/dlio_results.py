@@ -100,12 +100,12 @@ def _add_rank_times(run: LogRun, output: dict[str, Any], source: SourceFile) -> 
     done = 0
     for epoch, times in sorted(_epochs_in(output).items()):
         for block in (block for block in times["proc"] if block.startswith("block")):
-            for name, key in (("step_s", "proc"), ("load_s", "load"), ("compute_s", "compute")):
+            for key in ("proc", "load", "compute"):
                 for step, logged in enumerate(times.get(key, {}).get(block, []), done + 1):
                     if (seconds := seconds_in(logged)) is None:
                         raise ValueError(f"{logged!r} is not a number of seconds")
                     run.entries.append(
-                        Entry({name: seconds}, step=step, epoch=epoch, rank=run.rank)
+                        Entry({f"{key}_s": seconds}, step=step, epoch=epoch, rank=run.rank)
                     )
                     if key == "proc":
                         run.steps.append(Steps(step, 1, seconds, epoch))

@@ -53,7 +53,7 @@ def read(source: SourceFile) -> list[Reading]:
         return [Reading("context", job=run.job, facts=run.facts)] if run.facts.params else []
     _assign_epochs(run.entries)
     add_timeline(run, opened_at)
-    run.authority = len(run.steps) + len(run.epochs) if not prefix else -1
+    run.authority = -1 if prefix else 0
     levels_up = 1 if folder in KERAS_FOLDERS else 0
     return [run.reading(folder_name(source, levels_up), levels_up)]
 

@@ -72,6 +72,10 @@ class DeepSpeed(Grammar):
         # The old timer counts microbatches, so it marks runs out only where nothing else does.
         groups = split_runs(self._steps or self._timers, by_step)
         runs = [_run_of(entries) for entries in groups]
+        # Of the launches that died before their first step, only the last is worth a run.
+        runs = [run for run in runs if run.entries or run is runs[-1]]
+        if not runs:
+            return []
         if self._steps:
             self._add_timers(runs)
         for run, settings in zip(runs, preceding(runs, self._settings), strict=True):
@@ -85,7 +89,6 @@ class DeepSpeed(Grammar):
     def _add_timers(self, runs: list[LogRun]) -> None:
         groups = split_runs(self._timers, by_step)
         shares = preceding(runs, ((group[0].line, group) for group in groups))
-        shares[-1] += [group for group in groups if group[0].line > runs[-1].last_line]
         for run, share in zip(runs, shares, strict=True):
             run.entries += _measured([entry for group in share for entry in group])
 
@@ -102,7 +105,8 @@ def _measured(entries: list[Entry]) -> list[Entry]:
 def _run_of(entries: list[Entry]) -> LogRun:
     run = LogRun("deepspeed", entries[0].line, entries[-1].line, clock="local")
     run.entries = _measured(entries)
-    run.steps = steps_reported(run.entries) or steps_between(entries)
+    launched = [entry for entry in entries if not entry.step][-1:]
+    run.steps = steps_reported(run.entries) or steps_between(launched + run.entries)
     if not run.entries:
         run.facts.status = "incomplete"
     return run

@@ -128,7 +128,6 @@ class Described(Grammar):
             return []
         runs = runs_of(self._description.name, self._entries)
         params, outcomes = preceding(runs, self._params), following(runs, self._outcomes)
-        params[-1] += [setting for line, setting in self._params if line > runs[-1].last_line]
         for run, settings, statuses in zip(runs, params, outcomes, strict=True):
             run.clock = "utc" if self._has_zones else "local"
             run.entries = _without_repeats(run.entries)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from tracker.errors import BadFileError, TrackerError
 from tracker.specs import StrictModel, validated
 
 
@@ -42,4 +43,7 @@ class _Settings(StrictModel):
 
 def descriptions_in(settings: Mapping[str, Any]) -> list[Description]:
     own = {"log_formats": settings["log_formats"]}
-    return validated(_Settings, own, "settings.toml").log_formats
+    try:
+        return validated(_Settings, own, "The warehouse's settings.toml").log_formats
+    except TrackerError as error:
+        raise BadFileError(f"{error} Mend that and ingest again.") from error

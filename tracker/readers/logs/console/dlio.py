@@ -111,7 +111,7 @@ class _Benchmark:
             return
         # The log's own numbers restart every epoch.
         step = self._steps_done[rank] + 1
-        name = "load_s" if verb == "loaded" else "step_s"
+        name = f"{verb}_s"
         self.run.entries.append(
             Entry({name: seconds}, step=step, epoch=self._epoch, rank=rank, at=at)
         )

@@ -43,11 +43,11 @@ class Grammar(ABC):
 
 def preceding(runs: Sequence[LogRun], notes: Iterable[tuple[int, T]]) -> list[list[T]]:
     """Shares (line number, note) pairs out among runs, for notes that lead up to a run."""
-    ends = [run.last_line for run in runs]
-    shares: list[list[T]] = [[] for _ in range(len(runs) + 1)]
-    for line, note in notes:
+    ends = [run.last_line for run in runs[:-1]]
+    shares: list[list[T]] = [[] for _ in runs]
+    for line, note in notes if runs else ():
         shares[bisect_left(ends, line)].append(note)
-    return shares[:-1]
+    return shares
 
 
 def following(runs: Sequence[LogRun], notes: Iterable[tuple[int, T]]) -> list[list[T]]:

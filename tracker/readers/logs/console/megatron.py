@@ -162,11 +162,19 @@ def _samples_trained(run: LogRun, first: Entry, last: Entry) -> int | None:
     if at_last and covered == last.step:
         return whole_number(at_last)
     batch = first.get("global_batch_size") or length(run.facts.params.get("global_batch_size"))
+    batch = batch or _batch_of_early_versions(run.facts.params)
     if not batch or not run.steps:
         return None
     if at_first and at_last:
         return whole_number(at_last - at_first + batch * run.steps[0].covered)
     return whole_number(batch * covered)
+
+
+def _batch_of_early_versions(arguments: dict[str, Any]) -> float | None:
+    """Their `batch_size` is that of one data-parallel replica."""
+    sizes = ("batch_size", "world_size", "model_parallel_size")
+    batch, ranks, per_replica = (length(arguments.get(name)) for name in sizes)
+    return batch * ranks / per_replica if batch and ranks and per_replica else None
 
 
 def _add_times(run: LogRun, opening: dict[str, int | None], closing: dict[str, int | None]) -> None:
