@@ -6,8 +6,7 @@ up with what was placed before it. Times with no date come last, and take the da
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import UTC, tzinfo
-from itertools import pairwise
+from datetime import UTC, date, timedelta, tzinfo
 
 from tracker.ingest.zones import (
     DAY_NS,
@@ -20,10 +19,9 @@ from tracker.ingest.zones import (
     series_to_utc,
 )
 from tracker.readers import Reading
+from tracker.readers.monitors.bpftrace import ALIGNMENT_TABLE
 from tracker.records import NS_PER_S, Rows, as_dicts
 
-# One row: a boot time, and how long after the last local midnight the host had booted.
-ALIGNMENT_TABLE = "_alignment"
 # A local time below this has no date: it counts from the midnight before the file's first row.
 _UNDATED_NS = 365 * DAY_NS
 _ADVICE = "Give --timezone to set it."
@@ -37,11 +35,12 @@ def put_on_one_clock(readings: list[Reading], timezone: str | None, file_time_ns
         return []
     clock = _RunClock(parse_timezone(timezone) if timezone else None, file_time_ns)
     alignments = [
-        (row["boot_ns"], row["to_wall_ns"])
-        for reading in readings
-        for row in as_dicts(reading.tables.pop(ALIGNMENT_TABLE, []))
+        row for reading in readings for row in as_dicts(reading.tables.pop(ALIGNMENT_TABLE, []))
     ]
+    alignments = [row for row in alignments if row["dense"]] or alignments
     timed = [(reading, stretch) for reading in readings if (stretch := _stretch(reading))]
+    if clock.given:
+        clock.notes += _spot_logs_in_utc(timed, clock.given)
     for reading, stretch in sorted(timed, key=lambda pair: _turn(*pair)):
         if reading.clock == "utc":
             clock.anchor_on(reading)
@@ -51,14 +50,27 @@ def put_on_one_clock(readings: list[Reading], timezone: str | None, file_time_ns
             clock.place_undated(reading, stretch, to_wall_ns=0)
         elif reading.clock == "boot" and alignments:
             # Hosts differ in uptime, so the nearest alignment is this host's.
-            _, to_wall_ns = min(alignments, key=lambda pair: abs(pair[0] - stretch.first_ns))
-            clock.place_undated(reading, stretch, to_wall_ns)
+            nearest = min(alignments, key=lambda row: abs(row["boot_ns"] - stretch.first_ns))
+            clock.place_undated(reading, stretch, nearest["to_wall_ns"])
         elif reading.clock == "boot":
             clock.notes.append(
                 "The I/O traces count from the host's boot, so their calls have no time of day. "
                 "Ingest the time alignment trace with them."
             )
     return list(dict.fromkeys(clock.notes))
+
+
+def _spot_logs_in_utc(timed: list[tuple[Reading, Stretch]], zone: tzinfo) -> list[str]:
+    """Some programs log UTC without saying so, while the host's monitors keep its zone."""
+    local = [(reading, stretch) for reading, stretch in timed if reading.clock == "local"]
+    monitors = [stretch for reading, stretch in local if reading.role == "monitor"]
+    notes = []
+    for reading, stretch in local:
+        in_zone = any(stretch.meets(monitor) for monitor in monitors)
+        if not in_zone and any(stretch.meets(_in_utc(monitor, zone)) for monitor in monitors):
+            reading.clock = "utc"
+            notes.append(f"The log fits the monitors if it is in UTC and they are in {zone}.")
+    return notes
 
 
 def _turn(reading: Reading, stretch: Stretch) -> tuple[bool, bool, bool, int]:
@@ -79,6 +91,7 @@ class _RunClock:
     notes: list[str] = field(default_factory=list)
 
     def anchor_on(self, reading: Reading) -> None:
+        reading.clock = "utc"
         stretch = _stretch(reading)
         if self.anchor is None:
             self.anchor = stretch
@@ -87,6 +100,10 @@ class _RunClock:
             self.anchor = Stretch(min(moments), max(moments))
 
     def place_local(self, reading: Reading, local: Stretch) -> None:
+        if reading.role == "monitor" and (swap_ns := self._day_month_swap(local)):
+            _shift(reading, swap_ns)
+            local = local.shifted(swap_ns)
+            self.notes.append("A monitor's date fits the run with the day first, and was read so.")
         zone = self._zone_of(reading, local)
         offsets = {offset_at(ns, zone) for ns in _days_around(local)}
         if len(offsets) == 1:
@@ -96,29 +113,33 @@ class _RunClock:
         self.anchor_on(reading)
 
     def place_undated(self, reading: Reading, stretch: Stretch, to_wall_ns: int) -> None:
-        wall = stretch.shifted(to_wall_ns)
-        zone = self.given or next(iter(self.zones), UTC)
-        if self.anchor is None:
-            # The file was last written just after its last row.
-            written = self.file_time_ns + offset_at(self.file_time_ns, zone)
-            days = round((written - wall.last_ns) / DAY_NS - (0.45 if self.given else 0))
-            reading.facts.started_at_source = "file time"
-            self.notes.append("The monitors give no date, so it was taken from the files' time.")
-        else:
-            started = self.anchor.first_ns + offset_at(self.anchor.first_ns, zone)
-            days = round((started - wall.first_ns) / DAY_NS)
-            if not wall.shifted(days * DAY_NS - started + self.anchor.first_ns).meets(self.anchor):
-                days += self._later_day(wall.shifted(days * DAY_NS), started)
-        local = wall.shifted(days * DAY_NS)
-        offset = offset_at(local.first_ns, self._zone_of(reading, local))
-        _shift(reading, to_wall_ns + days * DAY_NS - offset)
+        to_wall_ns += self._days_to_add(reading, stretch.shifted(to_wall_ns)) * DAY_NS
+        local = stretch.shifted(to_wall_ns)
+        _shift(reading, to_wall_ns - offset_at(local.first_ns, self._zone_of(reading, local)))
         self.anchor_on(reading)
 
-    def _later_day(self, local: Stretch, started_ns: int) -> int:
-        """1 for a monitor that was started more than half a day into the run, else 0."""
-        assert self.anchor is not None
-        run = self.anchor.shifted(started_ns - self.anchor.first_ns)
-        return int(bool(self.given or self.zones) and local.shifted(DAY_NS).meets(run))
+    def _days_to_add(self, reading: Reading, wall: Stretch) -> int:
+        zone = self.given or next(iter(self.zones), None)
+        if self.anchor is None:
+            reading.facts.started_at_source = "file time"
+            self.notes.append("The monitors give no date. It is --started-at's, else the files'.")
+            # The file's time is near its last row, and a given start is near its first.
+            near = self.file_time_ns + offset_at(self.file_time_ns, zone or UTC)
+            gaps = [(near - edge) / DAY_NS for edge in wall]
+            return round(min(gaps, key=lambda days: abs(days - round(days))))
+        run = self.anchor.shifted(offset_at(self.anchor.first_ns, zone or UTC))
+        days = round((run.first_ns - wall.first_ns) / DAY_NS)
+        # A monitor may have been started more than half a day into the run.
+        on_the_day, a_day_later = (wall.shifted(n * DAY_NS).meets(run) for n in (days, days + 1))
+        return days + (zone is not None and a_day_later and not on_the_day)
+
+    def _day_month_swap(self, local: Stretch) -> int:
+        """The shift from 02/10 to 10/02, if only that lines a file up with the run."""
+        day = date(1970, 1, 1) + timedelta(days=local.first_ns // DAY_NS)
+        if self.anchor is None or day.day > 12 or infer_offset(local, self.anchor):
+            return 0
+        swap_ns = (date(day.year, day.day, day.month) - day).days * DAY_NS
+        return swap_ns if infer_offset(local.shifted(swap_ns), self.anchor) else 0
 
     def _zone_of(self, reading: Reading, local: Stretch) -> tzinfo:
         zone = self._choose_zone(reading, local)
@@ -177,26 +198,25 @@ def _days_around(local: Stretch) -> list[int]:
 def _shift(reading: Reading, ns: int) -> None:
     if ns:
         _rewrite(reading, lambda times: [None if at is None else at + ns for at in times], ns)
-    reading.clock = "utc"
 
 
 def _convert_across_a_change(reading: Reading, zone: tzinfo, local: Stretch) -> None:
     """For a file that was written while the clocks went forward or back."""
-    went_back = False
+    moments: list[int] = []
 
     def convert(times: Times) -> Times:
-        nonlocal went_back
         converted = series_to_utc(times, zone)
-        offsets = [wall - utc for wall, utc in zip(times, converted, strict=True) if wall and utc]
-        went_back |= any(later < earlier for earlier, later in pairwise(offsets))
+        moments.extend(moment for moment in converted if moment is not None)
         return converted
 
+    if reading.role == "monitor" and reading.tables:
+        # Its ends come from its rows: only their order tells a repeated hour's passes apart.
+        reading.first_ns = reading.last_ns = None
     _rewrite(reading, convert, -offset_at(local.first_ns, zone))
-    reading.last_ns = local.last_ns - offset_at(local.last_ns, zone, fold=int(went_back))
+    reading.first_ns, reading.last_ns = min(moments), max(moments)
     wall_s = (local.last_ns - local.first_ns) / NS_PER_S
-    if reading.first_ns and abs((reading.facts.duration_s or 0) - wall_s) < 1:
+    if abs((reading.facts.duration_s or -1) - wall_s) < 1:
         reading.facts.duration_s = (reading.last_ns - reading.first_ns) / NS_PER_S
-    reading.clock = "utc"
 
 
 def _rewrite(reading: Reading, convert: Callable[[Times], Times], bulk_shift_ns: int) -> None:

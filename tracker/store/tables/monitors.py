@@ -1,6 +1,6 @@
 """What hardware monitors and I/O tracers record."""
 
-from tracker.store.tables.base import Int, MaybeInt, MaybeMoment, Moment, Real, RunTable
+from tracker.store.tables.base import Int, MaybeInt, MaybeMoment, MaybeReal, Moment, Real, RunTable
 
 
 class DeviceSample(RunTable, table=True):
@@ -26,5 +26,5 @@ class IoSum(RunTable, table=True):
     started_at: Moment
     calls: Int
     bytes: MaybeInt
-    latency_ns: MaybeInt
+    mean_latency_ns: MaybeReal
     max_latency_ns: MaybeInt

@@ -1,0 +1,125 @@
+"""What the monitor readers share: a collector of samples, and a clock for times of day."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tracker.errors import BadFileError
+from tracker.readers.reading import Clock, Reading
+from tracker.readers.source import SourceFile
+from tracker.records import NS_PER_S
+
+PERCENT = 0.01
+MIB = 2**20
+DAY_S = 86_400
+TIME_OF_DAY = r"(\d{1,2})[:.時时](\d\d)[:.分](\d\d)秒?(?:\s*([AaPp])\.?[Mm]\.?)?"
+
+_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+_HOST_IN_NAME = re.compile(r"@(.+?)(?:\.(?:csv|tsv|txt|log|out|json|gz|zst|xz|bz2))*$")
+_COLUMNS = {
+    "sample": "int64",
+    "host": "string",
+    "device": "string",
+    "name": "string",
+    "value": "double",
+    "sampled_at": "int64",
+}
+
+
+def host_in_name(source: SourceFile) -> str | None:
+    """For formats that name no host, a file's name can: gpu@node1.csv."""
+    match = _HOST_IN_NAME.search(source.path.name)
+    return match[1] if match else None
+
+
+def plain_lines(source: SourceFile) -> Iterator[tuple[int, str]]:
+    """Numbered lines, without colour codes."""
+    for number, line in enumerate(source.lines(), 1):
+        yield number, _COLOUR.sub("", line) if "\x1b" in line else line
+
+
+def plain_head(source: SourceFile, lines: int = 30) -> list[str]:
+    return _COLOUR.sub("", source.head_text[:8192]).splitlines()[:lines]
+
+
+def skipped_lines(count: int, first: int) -> str:
+    lines = f"{count:,} lines, the first being line {first}" if count > 1 else f"line {first}"
+    return f"Left out what is damaged or cut short: {lines}."
+
+
+class Samples:
+    """Collects one file's rows of `device_samples`."""
+
+    def __init__(self, source: SourceFile) -> None:
+        self.host = host_in_name(source)
+        # The time of the samples that follow, in nanoseconds on the file's clock.
+        self.now: int | None = None
+        self.warnings: list[str] = []
+        self._source = source
+        self._rows: list[tuple[int, str | None, str, str, float, int | None]] = []
+        self._round = 1
+        self._in_round: set[tuple[str | None, str, str]] = set()
+        self._skipped: list[int] = []
+
+    def add(self, device: str, name: str, value: float | None, scale: float = 1) -> None:
+        """None is a gap, and gives no row. A measure that comes again starts the next round."""
+        if (key := (self.host, device, name)) in self._in_round:
+            self._round += 1
+            self._in_round.clear()
+        self._in_round.add(key)
+        if value is not None and math.isfinite(value):
+            # Rounding keeps 57 % from becoming 0.5700000000000001.
+            scaled = round(value * scale, 10)
+            self._rows.append((self._round, self.host, device, name, scaled, self.now))
+
+    def skip(self, line: int) -> None:
+        self._skipped.append(line)
+
+    def reading(self, clock: Clock = "local") -> Reading:
+        import pyarrow as pa
+
+        reading = Reading("monitor", warnings=self.warnings)
+        if not self._rows:
+            if len(self._skipped) > 1:
+                raise BadFileError(
+                    f"None of its rows fits its header, starting at line {self._skipped[0]}. "
+                    "Ingest the monitor's output as it was written."
+                )
+            self.warnings.append("The monitor stopped before its first sample.")
+            return reading
+        if self._skipped:
+            self.warnings.append(skipped_lines(len(self._skipped), self._skipped[0]))
+        columns = dict(zip(_COLUMNS, zip(*self._rows, strict=True), strict=True))
+        table = pa.table(columns, pa.schema(_COLUMNS.items()))
+        origin = pa.repeat(str(self._source.path), len(table))
+        reading.tables["device_samples"] = table.append_column("source", origin)
+        reading.facts.hosts = sorted(set(columns["host"]) - {None}) or None
+        if moments := set(columns["sampled_at"]) - {None}:
+            reading.clock, reading.first_ns, reading.last_ns = clock, min(moments), max(moments)
+        else:
+            self.warnings.append("Its samples have no times, so they do not line up with epochs.")
+        return reading
+
+
+@dataclass
+class WallClock:
+    """Turns times of day, in the order written, into moments. It sees midnight go by."""
+
+    # Without a date, moments count from the first day's midnight.
+    midnight_ns: int = 0
+    _last_s: int = 0
+
+    def moment(self, hours: str, minutes: str, seconds: str, half: str | None = None) -> int:
+        second = second_of_day(hours, minutes, seconds, half)
+        # A smaller step back is the end of summer time.
+        if second < self._last_s - 2 * 3600:
+            self.midnight_ns += DAY_S * NS_PER_S
+        self._last_s = second
+        return self.midnight_ns + second * NS_PER_S
+
+
+def second_of_day(hours: str, minutes: str, seconds: str, half: str | None = None) -> int:
+    """`half` is the A or P of a 12-hour clock."""
+    hour = int(hours) if half is None else int(hours) % 12 + 12 * (half in "Pp")
+    return hour * 3600 + int(minutes) * 60 + int(seconds)

@@ -1,0 +1,51 @@
+"""The space-padded columns of `nvidia-smi pmon` and `dmon`."""
+
+import re
+from datetime import datetime
+from functools import lru_cache
+
+from tracker.readers.dates import nanoseconds
+from tracker.readers.monitors.samples import TIME_OF_DAY, WallClock, second_of_day
+from tracker.records import NS_PER_S
+
+_TIME = re.compile(TIME_OF_DAY)
+
+
+def split_cells(line: str) -> list[str]:
+    return line.replace(",", " ").split()
+
+
+def header_names(line: str) -> list[str] | None:
+    """The names in a line such as `#Date Time gpu pwr`. The line of units gives None."""
+    if not line.lstrip().startswith("#"):
+        return None
+    names = split_cells(line.lstrip(" \t#").casefold())
+    leading = [name for name in names[:3] if name not in ("date", "time")]
+    return names if leading[:1] == ["gpu"] else None
+
+
+def is_row(cells: list[str]) -> bool:
+    return bool(cells) and cells[0][0].isdigit()
+
+
+def measure(cell: str | None) -> float | None:
+    return None if cell in (None, "-", "N/A") else float(cell)  # type: ignore[arg-type]
+
+
+def row_time(row: dict[str, str], clock: WallClock) -> int | None:
+    """`-o DT` adds a date and a time to each row, `-o T` only the time. Raises ValueError."""
+    if "time" not in row:
+        return None
+    time = _TIME.fullmatch(row["time"])
+    if time is None:
+        raise ValueError(row["time"])
+    if "date" not in row:
+        return clock.moment(*time.groups())
+    return _midnight_ns(row["date"]) + second_of_day(*time.groups()) * NS_PER_S
+
+
+@lru_cache(maxsize=16)
+def _midnight_ns(date: str) -> int:
+    if not date.startswith("20"):
+        raise ValueError(date)
+    return nanoseconds(datetime.fromisoformat(date.replace("/", "-")))
