@@ -7,28 +7,25 @@ from dataclasses import dataclass, field
 from datetime import date
 from importlib.resources import files
 from shlex import quote
-
-from duckdb import DuckDBPyConnection
+from typing import TYPE_CHECKING
 
 from tracker.errors import did_you_mean
 from tracker.records import Row
+from tracker.results import Table
+from tracker.store.connections import Connection, fetch_column
 from tracker.store.literals import literal
 
-SPEC_COLUMNS = (
-    "provider",
-    "vcpus",
-    "memory_gib",
-    "cpu_model",
-    "gpus",
-    "gpu_name",
-    "gpu_memory_gib",
-    "network_gbps",
-)
+if TYPE_CHECKING:
+    from tracker.store import Store
+
 _AWS_NAME = re.compile(
     r"(?P<family>(?:[a-z]|gr|dl|inf|trn|hpc)\d[a-z]{0,4}(?:-b\d+|-flex)?)"
     r"(?:[._ -](?P<multiple>\d*)xl(?:arge)?|[._ -](?P<size>large|metal))"
 )
 _GCP_NAME = re.compile(r"[a-z]\d[a-z]?[_-](standard|high[a-z]+|[a-z]+gpu)[_-]\d+g?")
+_BY_FAMILY_AND_SIZE = (
+    r"provider nulls first, regexp_replace(instance_type, '[.-]\w+$', ''), vcpus, 1"
+)
 
 # The latest price up to the day or, failing that, the earliest. On one date the user's wins.
 _PRICE_OF_THE_DAY = """
@@ -61,7 +58,7 @@ def canonical_instance(name: str) -> str:
     return name
 
 
-def load_catalogue(connection: DuckDBPyConnection) -> None:
+def load_catalogue(connection: Connection) -> None:
     """Add what this release ships. The user's entries and older releases' prices stay."""
     prices = [
         {name: row[name] for name in ("instance_type", "price_date", "region", "source")}
@@ -73,14 +70,12 @@ def load_catalogue(connection: DuckDBPyConnection) -> None:
     save_catalogue(connection, Catalogue(_shipped("instances.csv"), prices), shipped=True)
 
 
-def save_catalogue(
-    connection: DuckDBPyConnection, catalogue: Catalogue, *, shipped: bool = False
-) -> None:
+def save_catalogue(connection: Connection, catalogue: Catalogue, *, shipped: bool = False) -> None:
     _merge(connection, "instances", catalogue.instances, shipped, key=())
     _merge(connection, "prices", catalogue.prices, shipped, key=("price_date", "spot"))
 
 
-def price_runs(connection: DuckDBPyConnection, run_ids: Iterable[str] | None = None) -> list[str]:
+def price_runs(connection: Connection, run_ids: Iterable[str] | None = None) -> list[str]:
     """Give unpriced runs the price of their day, for good. Returns hints for those left without."""
     unpriced = f"""
         select
@@ -104,7 +99,7 @@ def price_runs(connection: DuckDBPyConnection, run_ids: Iterable[str] | None = N
     return [_hint(connection, name, spot) for name, spot in left.fetchall()]
 
 
-def forget_run_prices(connection: DuckDBPyConnection, instance_types: Iterable[str]) -> None:
+def forget_run_prices(connection: Connection, instance_types: Iterable[str]) -> None:
     """Unprice these machines' runs, but for those that came with a price of their own."""
     connection.execute(
         """
@@ -115,7 +110,7 @@ def forget_run_prices(connection: DuckDBPyConnection, instance_types: Iterable[s
     )
 
 
-def hourly_usd(connection: DuckDBPyConnection, instance_type: str, day: date) -> float | None:
+def hourly_usd(connection: Connection, instance_type: str, day: date) -> float | None:
     """One machine's on-demand price on a day."""
     wanted = f"""
         select 1 as id, {literal(canonical_instance(instance_type))} as instance_type,
@@ -126,9 +121,17 @@ def hourly_usd(connection: DuckDBPyConnection, instance_type: str, day: date) ->
     return row[0] if row else None
 
 
-def _hint(connection: DuckDBPyConnection, name: str, spot: bool) -> str:
-    rows = connection.execute("select instance_type from store.instances order by all").fetchall()
-    known = [row[0] for row in rows]
+def list_prices(store: "Store", part_of_name: str | None, history: bool) -> Table:
+    query = f"""
+        from {"prices" if history else "instances"}
+        where contains(lower(instance_type), lower(?))
+        order by {"instance_type, price_date" if history else _BY_FAMILY_AND_SIZE}
+    """
+    return store.table(query, [canonical_instance(part_of_name or "")])
+
+
+def _hint(connection: Connection, name: str, spot: bool) -> str:
+    known = fetch_column(connection, "select instance_type from store.instances order by all")
     suggestion = "" if name.lower() in map(str.lower, known) else did_you_mean(name, known)
     return (
         f"No {'spot ' * spot}price is known for the instance {name!r}, so its cost is NULL."
@@ -144,7 +147,7 @@ def _shipped(file_name: str) -> list[Row]:
 
 
 def _merge(
-    connection: DuckDBPyConnection, table: str, rows: list[Row], shipped: bool, key: tuple[str, ...]
+    connection: Connection, table: str, rows: list[Row], shipped: bool, key: tuple[str, ...]
 ) -> None:
     """Add rows, or update those with the same key. A None leaves the stored value."""
     if not rows:

@@ -1,0 +1,18 @@
+-- One row per experiment and month, over measured runs. A run counts in the month that it began.
+-- month: the month's first day, in UTC.
+-- runs: how many runs began in it.
+-- unpriced_runs: how many of those have no cost, for want of a price or a duration.
+-- machine_hours: their hours, times their machines.
+-- cost_usd: what the priced runs cost, in US dollars.
+-- unfinished_usd: the part of that spent on failed and incomplete runs, in US dollars.
+select
+    experiment,
+    date_trunc('month', timezone('UTC', started_at))::date as month,
+    count(*) as runs,
+    count(*) - count(cost_usd) as unpriced_runs,
+    sum(duration_s * coalesce(instance_count, 1)) / 3600 as machine_hours,
+    sum(cost_usd) as cost_usd,
+    sum(cost_usd * (status in ('failed', 'incomplete'))::integer) as unfinished_usd
+from _runs
+where origin = 'measured'
+group by all

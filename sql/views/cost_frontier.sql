@@ -1,0 +1,53 @@
+-- One row per workload and hardware it was measured on: time against cost for one unit of work.
+-- Rows compare when they share experiment, workload and unit.
+-- workload: the runs' model, benchmark, dataset and images parameters; NULL if they have none.
+-- unit: what is timed: an epoch, else a sample, else a median step, else a whole finished run.
+-- instance_type: the kind of machine.
+-- instance_count: how many of them.
+-- spot: whether they were spot machines.
+-- runs: how many priced runs the means are over.
+-- duration_s: mean seconds for one unit.
+-- cost_usd: mean cost of one unit, in US dollars.
+-- on_frontier: true if no other hardware is as fast and as cheap, and better in one of the two.
+with paces as (
+    select
+        r.*,
+        nullif(concat_ws(
+            ' ', r.params ->> 'model', r.params ->> 'benchmark', r.params ->> 'dataset',
+            (r.params ->> 'images') || ' images'
+        ), '') as workload,
+        case
+            when e.mean_epoch_s is not null then {unit: 'epoch', seconds: e.mean_epoch_s}
+            when r.samples > 0 then {unit: 'sample', seconds: r.duration_s / r.samples}
+            when s.median_step_s is not null then {unit: 'step', seconds: s.median_step_s}
+            when r.status = 'finished' then {unit: 'run', seconds: r.duration_s}
+        end as pace
+    from _runs as r
+    left join epoch_summary as e using (run_id)
+    left join step_summary as s using (run_id)
+    where r.origin = 'measured' and r.usd_per_hour is not null
+),
+
+choices as (
+    select
+        experiment,
+        workload,
+        pace.unit as unit,
+        instance_type,
+        coalesce(instance_count, 1) as instance_count,
+        coalesce(spot, false) as spot,
+        count(*) as runs,
+        avg(pace.seconds) as duration_s,
+        avg(usd_per_hour / 3600 * pace.seconds) as cost_usd
+    from paces
+    where pace.seconds is not null
+    group by all
+)
+
+select
+    *,
+    -- The cheapest of all that are at least as fast, and the fastest of all that are as cheap.
+    cost_usd = min(cost_usd) over (partition by experiment, workload, unit order by duration_s)
+    and duration_s = min(duration_s) over (partition by experiment, workload, unit order by cost_usd)
+        as on_frontier
+from choices
