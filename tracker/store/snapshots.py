@@ -15,9 +15,6 @@ from tracker.store.layout import Layout
 from tracker.store.sql_files import SQL_FOLDER
 from tracker.version import VERSION
 
-# The one before the latest stays for a client that has followed the link but not yet opened it.
-SNAPSHOTS_KEPT = 2
-
 
 class Publication(NamedTuple):
     """What the views are made from. A snapshot that was made from anything else is stale."""
@@ -49,9 +46,7 @@ def publish(layout: Layout) -> None:
         draft = Path(shutil.copyfile(layout.database, workshop / layout.link.name))
         if user_views := _user_view_files(layout):
             with closing(open_for_writing(draft)) as connection:
-                connection.begin()
                 add_user_views(connection, user_views)
-                connection.commit()
                 connection.execute("checkpoint")
         draft.chmod(0o444)
         # A new name each time: renaming over an open database gives its clients stale reads.
@@ -62,13 +57,14 @@ def publish(layout: Layout) -> None:
         flush(layout.root)
     finally:
         shutil.rmtree(workshop)
-    _remove_old(layout, snapshot)
+    # One stays for a client that has followed the link but not yet opened the file.
+    remove_earlier(layout, spare=1)
 
 
-def _remove_old(layout: Layout, latest: Path) -> None:
+def remove_earlier(layout: Layout, *, spare: int = 0) -> None:
     """A client that has one open goes on reading it, and the space is freed when it closes."""
-    older = sorted(set(layout.snapshots.glob("*.duckdb")) - {latest}, reverse=True)
-    for snapshot in older[SNAPSHOTS_KEPT - 1 :]:
+    earlier = set(layout.snapshots.glob("*.duckdb")) - {layout.link.resolve()}
+    for snapshot in sorted(earlier, reverse=True)[spare:]:
         snapshot.unlink()
         snapshot.with_suffix(".duckdb.wal").unlink(missing_ok=True)
 

@@ -26,8 +26,8 @@ def transaction(layout: Layout) -> Iterator[Connection]:
     """The write lock must be held."""
     try:
         with closing(schema.open_current(layout)) as connection:
-            connection.begin()
             _bring_up_to_date(connection, layout)
+            connection.begin()
             files_before = _files_digest(connection)
             yield connection
             if _files_digest(connection) != files_before:
@@ -51,15 +51,19 @@ def transaction(layout: Layout) -> Iterator[Connection]:
 def _bring_up_to_date(connection: Connection, layout: Layout) -> None:
     """Views hold absolute paths, so they are made again when the folder has moved."""
     stored, due = Publication.stored(connection), Publication.due(layout)
+    if stored == due:
+        return
+    # With no row, work that a crash cuts short is done again from the start.
+    connection.execute("delete from store.publication")
     if (stored.edition, stored.root) != (due.edition, due.root):
         parquet.define_row_macros(connection, layout)
         parquet.define_row_views(connection, layout)
     if stored.edition != due.edition:
+        connection.begin()
         prices.load_catalogue(connection)
+        connection.commit()
         views.rebuild_views(connection)
-    if stored != due:
-        connection.execute("delete from store.publication")
-        insert(connection, "publication", [({}, [due._asdict()])])
+    insert(connection, "publication", [({}, [due._asdict()])])
 
 
 def _files_digest(connection: Connection) -> list[int]:

@@ -1,6 +1,7 @@
 """Creating the views and macros: Tracker's in the private database, the user's in a snapshot."""
 
 import logging
+import re
 from pathlib import Path
 
 import duckdb
@@ -28,12 +29,11 @@ def add_user_views(connection: Connection, paths: list[Path]) -> None:
 
 
 def _create_all(connection: Connection, files: list[SqlFile], whose: str) -> None:
-    """A file that needs another waits for the next round, so none has to state its order."""
-    # By default a view that fails to bind would end the transaction.
-    connection.execute(
-        "set current_transaction_invalidation_policy = 'syntactic_errors_do_not_invalidate'"
-    )
-    pending = files
+    """Outside a transaction, which one broken file would end.
+
+    A file that needs another waits for the next round, so none has to state its order.
+    """
+    pending = _likely_order(files)
     while True:
         errors = {file.name: error for file in pending if (error := _create(connection, file))}
         if len(errors) in (0, len(pending)):
@@ -42,6 +42,21 @@ def _create_all(connection: Connection, files: list[SqlFile], whose: str) -> Non
     for name, error in errors.items():
         log.warning("%s %s.sql is left out until it is mended: %s", whose, name, error)
     _document(connection, [file for file in files if file.name not in errors])
+
+
+def _likely_order(files: list[SqlFile]) -> list[SqlFile]:
+    """Each file after those that it seems to select from, which saves most of the rounds."""
+    waiting, ordered = {file.name: file for file in files}, []
+
+    def visit(name: str) -> None:
+        if file := waiting.pop(name, None):
+            for needed in re.findall(r"(?:from|join)\s+(\w+)", file.text):
+                visit(needed)
+            ordered.append(file)
+
+    for file in files:
+        visit(file.name)
+    return ordered
 
 
 def _create(connection: Connection, file: SqlFile) -> str | None:
@@ -54,7 +69,7 @@ def _create(connection: Connection, file: SqlFile) -> str | None:
                 connection.execute(statement)
             else:
                 return "It may hold only a SELECT, or CREATE VIEW and CREATE MACRO statements."
-    except (duckdb.ProgrammingError, duckdb.DataError) as error:
+    except (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError) as error:
         return str(error).splitlines()[0]
     return None
 
@@ -78,4 +93,4 @@ def _document(connection: Connection, files: list[SqlFile]) -> None:
             if column in meanings
         ]
     if comments:
-        connection.execute(";\n".join(comments))
+        connection.execute(";\n".join(["begin", *comments, "commit"]))
