@@ -13,3 +13,7 @@ CLUSTER_NODES = 4_096
 LOGGED_STEPS = 20_000_000
 # Forward and backward passes in one simulated iteration, over all nodes.
 SIMULATED_OPERATIONS = 2_000_000
+# A stretch of a trace with no whole event in it, such as its header.
+TRACE_GAP_BYTES = 128 * 2**20
+# Microbatches that one node of a schedule holds at once.
+NODE_MICROBATCHES = 4_096

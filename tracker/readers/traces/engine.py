@@ -1,0 +1,61 @@
+"""The in-memory DuckDB that trace readers parse with. It stores nothing."""
+
+import os
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import duckdb
+
+from tracker.bulk import exact_pattern, new_file
+
+# Bloom filters and large dictionaries cost more to write than queries on spans get back.
+_PARQUET_OPTIONS = (
+    "format parquet, compression zstd, compression_level 1, parquet_version v2, "
+    "write_bloom_filter false, dictionary_size_limit 4000"
+)
+
+
+def cursor() -> duckdb.DuckDBPyConnection:
+    """Its queries run on the caller's thread, so callers decide how many cores are used."""
+    return _database(os.getpid()).cursor()
+
+
+def write_parquet(query: str, folder: Path) -> Path:
+    path = new_file(folder)
+    with cursor() as connection:
+        connection.execute(f"copy ({query}) to {quoted(str(path))} ({_PARQUET_OPTIONS})")
+    return path
+
+
+def parquet_rows(paths: Iterable[Path]) -> str:
+    listed = ", ".join(quoted(exact_pattern(path)) for path in paths)
+    return f"read_parquet([{listed}], hive_partitioning = false)"
+
+
+def quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+@cache
+def is_valid_pattern(pattern: str) -> bool:
+    try:
+        with cursor() as connection:
+            connection.execute("select regexp_matches('', ?)", [pattern]).fetchall()
+    except duckdb.Error:
+        return False
+    return True
+
+
+@cache
+def _database(process_id: int) -> duckdb.DuckDBPyConnection:
+    """One for each process: opening one takes longer than reading a small trace."""
+    return duckdb.connect(
+        config={
+            "threads": 1,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "enable_external_file_cache": False,
+            "python_enable_replacements": False,
+        }
+    )

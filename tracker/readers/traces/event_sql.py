@@ -1,0 +1,152 @@
+"""The SQL that turns Chrome trace events into rows of a span file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from tracker.bulk import exact_pattern
+from tracker.readers.traces.engine import parquet_rows, quoted
+from tracker.readers.traces.pieces import Piece
+
+# An event whose times make no sense stays in the file under this type, so that it can be counted.
+UNSOUND = "unsound"
+
+# A double would round epoch times to a quarter of a microsecond. A value of the wrong type is NULL.
+_PARSED = """
+select
+    ph,
+    cat as category,
+    name,
+    pid as process,
+    tid as lane,
+    try_cast(ts * 1000 as bigint) as start_ns,
+    (dur * 1000)::bigint as duration_ns,
+    args::varchar as args,
+    if(ph = 'X', bind_id, coalesce(id, id2))::varchar as link,
+    nullif(concat(
+        ',"cname":' || cname, ',"bp":' || bp, ',"s":' || s, ',"scope":' || scope,
+        ',"flow_in":' || flow_in, ',"flow_out":' || flow_out
+    ), '') as style
+from read_json(
+    {path}, format = {layout}, records = true, ignore_errors = true, hive_partitioning = false,
+    columns = {{
+        ph: 'varchar', cat: 'varchar', name: 'varchar', pid: 'varchar', tid: 'varchar',
+        ts: 'decimal(19, 3)', dur: 'decimal(15, 3)', args: 'json', id: 'json', id2: 'json',
+        bind_id: 'json', cname: 'json', bp: 'json', s: 'json', scope: 'json',
+        flow_in: 'json', flow_out: 'json'
+    }}
+)
+where coalesce(ph, name) is not null
+"""
+
+# Counting up at B and down at E puts each B at the same depth as its E, and next to it.
+_PAIRED = """
+with edges as (
+    select
+        *,
+        file_index,
+        file_row_number,
+        sum(if(event_type = 'B', 1, -1)) over (
+            partition by process, lane order by start_ns, file_index, file_row_number
+        ) + if(event_type = 'E', 1, 0) as depth
+    from {rows}
+    where event_type in ('B', 'E')
+),
+
+neighbours as (
+    select *, lead({{'type': event_type, 'at_ns': start_ns, 'args': args}}) over (
+        partition by process, lane, depth order by start_ns, file_index, file_row_number
+    ) as next
+    from edges
+)
+
+select
+    'X' as ph, category, name, process, lane, start_ns, link, style,
+    next.at_ns - start_ns as duration_ns,
+    coalesce(json_merge_patch(args, next.args)::varchar, args, next.args) as args
+from neighbours
+where event_type = 'B' and next.type = 'E'
+"""
+
+_CLASSIFIED = r"""
+with judged as (
+    select
+        *,
+        coalesce(
+            ph = 'M' or start_ns between -4e18::bigint and 4e18::bigint
+            and (ph <> 'X' or duration_ns >= 0),
+            false
+        ) as is_sound,
+        is_sound and ph = 'X' as is_span,
+        lower(category) as lower_category,
+        lower(lane) as lower_lane,
+        lower(name) as lower_name
+    from ({events})
+),
+
+matched as (
+    select *, if(is_span, {rule}, null) as rule, if(is_span, {user_rule}, null) as user_rule
+    from judged
+),
+
+classified as (
+    select *, {kind} as kind, {is_work} as is_work, {phase} as phase
+    from matched
+)
+
+select
+    {rank}::integer as rank,
+    lane,
+    name,
+    kind,
+    is_work,
+    if(is_sound and ph <> 'M', start_ns, null) as start_ns,
+    if(is_span, duration_ns, null) as duration_ns,
+    -- Profilers write inf and nan, which are not JSON.
+    if(
+        contains(args, 'inf') or contains(args, 'nan') or contains(args, 'Inf') or contains(args, 'NaN'),
+        regexp_replace(args, '([:,\[])-?(inf|nan|Infinity|NaN)\b', '\1null', 'g'),
+        args
+    ) as args,
+    phase,
+    {microbatch}::integer as microbatch,
+    if(phase = 'step', try_cast(regexp_extract(name, '\d+$') as integer), null) as step,
+    if(is_span, null, if(is_sound and ph is not null, ph, '{unsound}')) as event_type,
+    category,
+    process,
+    link,
+    style
+from classified
+"""
+
+_CENSUS = """
+select
+    process,
+    event_type,
+    count(*),
+    count(*) filter (start_ns = 0),
+    count(*) filter (start_ns = 0 and duration_ns > 0),
+    min(start_ns) filter (start_ns <> 0),
+    max(start_ns + duration_ns),
+    min(step)
+from {rows}
+group by all
+"""
+
+
+def spans_of_piece(piece: Piece, expressions: Mapping[str, str]) -> str:
+    layout = "array" if piece.has_commas else "unstructured"
+    parsed = _PARSED.format(path=quoted(exact_pattern(piece.path)), layout=quoted(layout))
+    return _CLASSIFIED.format(events=parsed, unsound=UNSOUND, **expressions)
+
+
+def spans_of_pairs(paths: list[Path], expressions: Mapping[str, str]) -> str:
+    paired = _PAIRED.format(rows=parquet_rows(paths))
+    return _CLASSIFIED.format(events=paired, unsound=UNSOUND, **expressions)
+
+
+def census(paths: list[Path]) -> str:
+    return _CENSUS.format(rows=parquet_rows(paths))
+
+
+def without_time_zero(path: Path) -> str:
+    return f"from {parquet_rows([path])} where start_ns is distinct from 0"

@@ -1,0 +1,198 @@
+"""Reading a file of Chrome trace events into span files. Each format adds what it knows."""
+
+import re
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import duckdb
+
+from tracker.errors import BadFileError
+from tracker.readers.reading import Reading
+from tracker.readers.source import SourceFile
+from tracker.readers.traces import event_sql
+from tracker.readers.traces.engine import cursor, write_parquet
+from tracker.readers.traces.pieces import Piece, SplitTrace
+from tracker.readers.traces.repair import repair
+from tracker.readers.traces.rules import classifying_sql
+from tracker.records import NS_PER_S, BulkFile, Facts
+
+PIECES_AT_ONCE = 2
+# A time past this, in 1998, counts from 1970: no machine has been up for so long.
+EPOCH_TIMES_FROM_NS = 9 * 10**17
+
+_EVENT = re.compile(r'"ph"\s*:\s*"[A-Za-z]"')
+_EVENT_MEMBER = re.compile(r'"(ts|pid)"\s*:')
+_RANK_IN_NAME = re.compile(r"(?<![a-z])(?:rank|worker)[-_]?(\d{1,6})(?!\d)", re.IGNORECASE)
+
+
+class Tally(NamedTuple):
+    """A row of the census: one process's events of one type. Spans have no type."""
+
+    process: str | None
+    event_type: str | None
+    events: int
+    at_zero: int
+    lasting_from_zero: int
+    first_after_zero_ns: int | None
+    last_ns: int | None
+    first_step: int | None
+
+
+@dataclass
+class Trace:
+    split: SplitTrace
+    paths: list[Path]
+    # Of the spans alone.
+    tallies: list[Tally]
+    warnings: list[str]
+
+    def reading(self, offset_ns: int = 0, may_be_unclosed: bool = False) -> Reading:
+        split = self.split
+        is_whole = split.is_closed or (
+            may_be_unclosed and self.tallies and not split.ends_mid_event
+        )
+        reading = Reading(
+            "trace",
+            facts=Facts(status="finished" if is_whole else "incomplete"),
+            bulk=[BulkFile("spans", path, offset_ns=offset_ns) for path in self.paths],
+            warnings=self.warnings,
+        )
+        if not is_whole:
+            reading.warnings.append("It is cut off. Its whole events were kept.")
+        if self.tallies:
+            starts = [0 if tally.at_zero else tally.first_after_zero_ns for tally in self.tallies]
+            reading.first_ns = offset_ns + min(start or 0 for start in starts)
+            reading.last_ns = offset_ns + max(tally.last_ns or 0 for tally in self.tallies)
+            reading.clock = "utc" if reading.first_ns > EPOCH_TIMES_FROM_NS else "relative"
+        elif is_whole:
+            reading.warnings.append("It holds no spans.")
+        return reading
+
+
+def has_events(source: SourceFile) -> bool:
+    """Whether the file starts like Chrome trace events."""
+    head = source.head_text.lstrip()
+    if not head.startswith(("[", "{")):
+        return False
+    if head.startswith("{") and re.search(r'"traceEvents"\s*:\s*\[', head):
+        return True
+    is_json = re.match(r'\[?\s*\{\s*["}]', head)
+    return bool(is_json and _EVENT.search(head) and _EVENT_MEMBER.search(head))
+
+
+def stops_before_an_event(source: SourceFile) -> bool:
+    """Whether the file could be a trace whose writer died at once."""
+    return bool(re.fullmatch(r"\s*\[\s*(\{[^}]*)?", source.head_text)) and len(source.head) < 4096
+
+
+def rank_in_name(source: SourceFile) -> int | None:
+    found = _RANK_IN_NAME.search(source.path.name)
+    return int(found[1]) if found else None
+
+
+def read_trace(
+    source: SourceFile, trace_format: str, rank: str = "null", microbatch: str = "null"
+) -> Trace:
+    """`rank` and `microbatch` are SQL expressions over an event's `process` and `args`."""
+    expressions = classifying_sql(source.settings, trace_format)
+    expressions |= {"rank": rank, "microbatch": microbatch}
+    split = SplitTrace(source)
+    paths, faults = [], Counter[str]()
+    for path, piece_faults in _converted_pieces(split, expressions):
+        paths.append(path)
+        faults += piece_faults
+    faults["lost"] -= split.ends_mid_event and faults["lost"] > 0  # reported as a cut instead
+    tallies = _census(paths)
+    if _zero_is_no_time(tallies):
+        faults["timeless"] = sum(tally.at_zero for tally in tallies)
+        paths = [_rewritten(path, event_sql.without_time_zero(path)) for path in paths]
+        tallies = _census(paths)
+    if edges := _count(tallies, "B") + _count(tallies, "E"):
+        paths.append(write_parquet(event_sql.spans_of_pairs(paths, expressions), source.scratch))
+        paired = _census(paths[-1:])
+        faults["unmatched"] = edges - 2 * _count(paired, None)
+        tallies += paired
+    faults["unsound"] = _count(tallies, event_sql.UNSOUND)
+    spans = [tally for tally in tallies if tally.event_type is None]
+    if not spans and (unread := faults["lost"] + faults["unsound"]):
+        raise BadFileError(
+            f"None of its spans could be read: {unread:,} had broken JSON or no usable times. "
+            "Each needs `ts` and `dur`, in microseconds."
+        )
+    return Trace(split, paths, spans, _warnings(faults))
+
+
+def _converted_pieces(
+    split: SplitTrace, expressions: Mapping[str, str]
+) -> Iterator[tuple[Path, Counter[str]]]:
+    """Cutting stays only a little ahead of converting, so pieces do not fill the disk."""
+    with ThreadPoolExecutor(PIECES_AT_ONCE) as pool:
+        pending: deque[Future[tuple[Path, Counter[str]]]] = deque()
+        for piece in split:
+            pending.append(pool.submit(_convert, piece, expressions))
+            if len(pending) > PIECES_AT_ONCE:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def _convert(piece: Piece, expressions: Mapping[str, str]) -> tuple[Path, Counter[str]]:
+    def to_parquet(readable: Piece) -> Path:
+        return write_parquet(event_sql.spans_of_piece(readable, expressions), piece.path.parent)
+
+    try:
+        if not piece.is_remnant:
+            try:
+                return to_parquet(piece), Counter()
+            except duckdb.InvalidInputException:
+                pass
+        faults = repair(piece)
+        return to_parquet(replace(piece, has_commas=True)), faults
+    except duckdb.InvalidInputException as error:
+        cause = "an event is over 16 MiB" if "maximum_object_size" in str(error) else "bad JSON"
+        raise BadFileError(f"Its events cannot be read: {cause}. Record it again.") from error
+    finally:
+        piece.path.unlink()
+
+
+def _census(paths: list[Path]) -> list[Tally]:
+    with cursor() as connection:
+        return [Tally(*row) for row in connection.execute(event_sql.census(paths)).fetchall()]
+
+
+def _count(tallies: list[Tally], event_type: str | None) -> int:
+    return sum(tally.events for tally in tallies if tally.event_type == event_type)
+
+
+def _zero_is_no_time(tallies: list[Tally]) -> bool:
+    """Profilers write a time of 0 for one that they lost. A trace may also truly start at 0."""
+    starts = [tally.first_after_zero_ns for tally in tallies if tally.first_after_zero_ns]
+    if not starts or not any(tally.at_zero for tally in tallies):
+        return False
+    if any(tally.lasting_from_zero for tally in tallies):
+        return min(starts) > 24 * 3600 * NS_PER_S
+    return min(starts) > 60 * NS_PER_S
+
+
+def _rewritten(path: Path, query: str) -> Path:
+    rewritten = write_parquet(query, path.parent)
+    path.unlink()
+    return rewritten
+
+
+def _warnings(faults: Counter[str]) -> list[str]:
+    outcomes = {
+        "mended": "mended and kept, for stray bytes or unescaped characters",
+        "lost": "left out, for JSON that is broken beyond repair",
+        "unsound": "left out, for a missing or impossible `ph`, `ts` or `dur`",
+        "timeless": "left out, for a time of 0 far before all the others",
+        "unmatched": "left out, for a B without its E or an E without its B",
+    }
+    return [
+        f"{count:,} {'event was' if count == 1 else 'events were'} {outcome}."
+        for fault, outcome in outcomes.items()
+        if (count := faults[fault])
+    ]

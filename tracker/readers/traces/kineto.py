@@ -1,0 +1,86 @@
+"""Traces from the PyTorch profiler (Kineto)."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from tracker.readers.reading import Reader, Reading
+from tracker.readers.source import SourceFile
+from tracker.readers.traces.events import (
+    EPOCH_TIMES_FROM_NS,
+    Trace,
+    has_events,
+    rank_in_name,
+    read_trace,
+    stops_before_an_event,
+)
+from tracker.readers.traces.repair import two_traces
+
+# The header can be longer than the part of a file that recognisers see.
+_HEADER = re.compile(r'\s*\{.*"(deviceProperties"\s*:\s*\[|distributedInfo"\s*:\s*\{)', re.DOTALL)
+_OWN_WORDS = re.compile(
+    r'"schemaVersion"|"ProfilerStep#|"cat"\s*:\s*"(kernel|cpu_op|cuda_runtime|user_annotation)"',
+    re.IGNORECASE,
+)
+
+
+def recognises(source: SourceFile) -> bool:
+    head = source.head_text
+    if has_events(source):
+        return bool(_OWN_WORDS.search(head) or _HEADER.match(head) or _has_usual_name(source))
+    if _has_usual_name(source) and (stops_before_an_event(source) or head.lstrip()[:1] == "{"):
+        return True
+    return '"schemaVersion"' in head and bool(_HEADER.match(head))
+
+
+def read(source: SourceFile) -> list[Reading]:
+    trace = read_trace(source, "kineto")
+    if (
+        max(
+            Counter(t.first_step for t in trace.tallies if t.first_step is not None).values(),
+            default=0,
+        )
+        > 1
+    ):
+        raise two_traces()
+    reading = trace.reading(offset_ns=_base_time_ns(trace))
+    job = trace.split.member("distributedInfo")
+    job = job if isinstance(job, dict) else {}
+    reading.rank = _whole_number(job.get("rank"))
+    if reading.rank is None:
+        reading.rank = rank_in_name(source)
+    reading.world_size = _whole_number(job.get("world_size"))
+    params = {"world_size": reading.world_size, "backend": job.get("backend")}
+    reading.facts.params = {name: value for name, value in params.items() if value}
+    host = trace.split.member("host_name")
+    if isinstance(host, str):
+        reading.facts.hosts = [host]
+    else:
+        host = None
+    reading.tables["ranks"] = [{"rank": reading.rank, "host": host, "device": _device(trace)}]
+    return [reading]
+
+
+def _has_usual_name(source: SourceFile) -> bool:
+    return source.path.name.removesuffix(".gz").endswith(".pt.trace.json")
+
+
+def _base_time_ns(trace: Trace) -> int:
+    """Times count from this base, unless they are epoch times already."""
+    base = str(trace.split.member("baseTimeNanoseconds"))
+    is_epoch = any((tally.last_ns or 0) > EPOCH_TIMES_FROM_NS for tally in trace.tallies)
+    return int(base) if re.fullmatch(r"[0-3]?[0-9]{1,18}", base) and not is_epoch else 0
+
+
+def _device(trace: Trace) -> str | None:
+    match trace.split.member("deviceProperties"):
+        case [{"name": str(name)}, *_]:
+            return name
+    return None
+
+
+def _whole_number(value: Any) -> int | None:
+    return int(value) if re.fullmatch(r"[0-9]{1,7}", str(value)) else None
+
+
+READER = Reader("kineto", recognises, read, priority=1)

@@ -1,0 +1,123 @@
+"""The rules that say what a span is, and their translation into SQL."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tracker.errors import TrackerError, did_you_mean
+from tracker.readers.traces.engine import is_valid_pattern, quoted
+
+CHOICES = {
+    "format": ("dtfm", "kineto", "dftracer", "horovod", "chrome"),
+    "kind": ("compute", "communication", "copy", "io", "wait", "other"),
+    "work": ("device", "host", "none"),
+    "phase": ("forward", "loss", "backward", "weight", "sync", "optimizer", "step"),
+}
+_MATCHED = ("category", "lane", "name")
+_IS_WORK = {"device": "true", "host": "null", "none": "false"}
+_PLAIN_WORDS = re.compile(r"[\w:#\- ]+(\|[\w:#\- ]+)*")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A list matches any of its values whole. Text is a regular expression. Case is ignored."""
+
+    kind: str | None = None
+    work: str | None = None
+    phase: str | None = None
+    format: str | None = None
+    category: str | list[str] | None = None
+    lane: str | list[str] | None = None
+    name: str | list[str] | None = None
+
+    def condition(self) -> str:
+        tests = [_test(key, getattr(self, key)) for key in _MATCHED if getattr(self, key)]
+        return " and ".join(tests) or "true"
+
+
+def classifying_sql(settings: Mapping[str, Any], trace_format: str) -> dict[str, str]:
+    """SQL for `kind`, `is_work` and `phase`, in terms of the `user_rule` and `rule` given too.
+
+    A user's rule may leave `work` and `phase` out, so that renaming a kernel's kind keeps it work.
+    """
+    own, built_in = (
+        [rule for rule in rules if rule.format in (None, trace_format)]
+        for rules in (_user_rules(settings), _built_in_rules())
+    )
+
+    def choice(usual: list[str], overrides: list[str | None], sql_type: str) -> str:
+        chosen = f"[{', '.join(usual)}]::{sql_type}[]"
+        cases = [f"when {n} then {value}" for n, value in enumerate(overrides, 1) if value]
+        otherwise = f"({chosen})[rule]"
+        return f"case user_rule {' '.join(cases)} else {otherwise} end" if cases else otherwise
+
+    def text_choice(key: str) -> str:
+        usual = [quoted(value) if (value := getattr(rule, key)) else "null" for rule in built_in]
+        overrides = [quoted(value) if (value := getattr(rule, key)) else None for rule in own]
+        return choice(usual, overrides, "varchar")
+
+    return {
+        "user_rule": _first_match(own),
+        "rule": _first_match(built_in),
+        "kind": text_choice("kind"),
+        "phase": text_choice("phase"),
+        "is_work": choice(
+            [_IS_WORK[rule.work or "none"] for rule in built_in],
+            [rule.work and _IS_WORK[rule.work] for rule in own],
+            "boolean",
+        ),
+    }
+
+
+def _first_match(rules: list[Rule]) -> str:
+    cases = [f"when {rule.condition()} then {n}" for n, rule in enumerate(rules, 1)]
+    return f"case {' '.join(cases)} end" if cases else "0"
+
+
+def _test(key: str, wanted: str | list[str]) -> str:
+    if isinstance(wanted, list):
+        return f"lower_{key} in ({', '.join(quoted(value.lower()) for value in wanted)})"
+    if _PLAIN_WORDS.fullmatch(wanted):  # several times quicker than a regular expression
+        words = wanted.lower().split("|")
+        return f"({' or '.join(f'contains(lower_{key}, {quoted(word)})' for word in words)})"
+    return f"regexp_matches(lower_{key}, {quoted(wanted)}, 'i')"
+
+
+@cache
+def _built_in_rules() -> list[Rule]:
+    text = Path(__file__).with_name("rules.toml").read_text(encoding="utf-8")
+    return [Rule(**entry) for entry in tomllib.loads(text)["span_rules"]]
+
+
+def _user_rules(settings: Mapping[str, Any]) -> list[Rule]:
+    entries = settings.get("span_rules", [])
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise TrackerError("In settings.toml, start each span rule with a line [[span_rules]].")
+    for number, entry in enumerate(entries, 1):
+        if fault := _fault_in(entry):
+            raise TrackerError(f"Span rule {number} in the warehouse's settings.toml {fault}")
+    return [Rule(**entry) for entry in entries]
+
+
+def _fault_in(entry: dict[str, Any]) -> str | None:
+    keys = [field.name for field in fields(Rule)]
+    for key, value in entry.items():
+        if key not in keys:
+            return f"has the unknown key {key!r}.{did_you_mean(key, keys)}"
+        if key in CHOICES:
+            if value not in CHOICES[key]:
+                return f"has {key} = {value!r}. Use one of: {', '.join(CHOICES[key])}."
+        elif isinstance(value, str):
+            if not is_valid_pattern(value):
+                return f"has {key} = {value!r}, which is not a regular expression. Mend it."
+        elif not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+            return f"has {key} = {value!r}. Give a regular expression or a list of exact values."
+    if not any(entry.get(key) for key in _MATCHED):
+        return "matches every span. Give it a name, category or lane."
+    if not entry.keys() & {"kind", "work", "phase"}:
+        return "decides nothing. Give it a kind, work or phase."
+    return None
