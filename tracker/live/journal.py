@@ -1,0 +1,111 @@
+"""The journal: a file of JSON lines that one process appends to, and how to tell that it still does.
+
+The first line says which run and rank it is. Each line has an `event` and, as `at`, its time in
+nanoseconds since 1970. `readers/journal.py` gives the events their meaning.
+"""
+
+import fcntl
+import json
+import logging
+import os
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+FOLDER = "journals"
+FORMAT = 1
+OPENING = b'{"event":"tracker journal"'
+PATTERN = "journal-*.jsonl"
+# A file is written under this suffix and then renamed, so that nobody takes in half of one.
+UNFINISHED = ".tracker-part"
+HEARTBEAT_S = 0.5
+
+log = logging.getLogger(__name__)
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def line(event: str, at: int, **fields: Any) -> bytes:
+    return _encode({"event": event, "at": at, **fields}).encode() + b"\n"
+
+
+def is_held(path: Path) -> bool | None:
+    """Whether a living process has this journal open. None where the file system has no locks."""
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except OSError:
+            return None
+    return False
+
+
+class Journal:
+    """Each event is one unbuffered append, so threads and forked children need no lock."""
+
+    def __init__(self, path: Path, **header: Any) -> None:
+        self.path = path
+        self._wall_less_monotonic = time.time_ns() - time.monotonic_ns()
+        self._torn = False
+        self._unsynced = True
+        self._closing = threading.Event()
+
+        unfinished = path.with_name(path.name + UNFINISHED)
+        self._file = unfinished.open("ab", buffering=0)
+        self._file.write(line("tracker journal", self.now(), format=FORMAT, **header))
+        # The system drops this lock when the process dies, however it dies.
+        self._holder = unfinished.open("ab", buffering=0)
+        with suppress(OSError):
+            fcntl.flock(self._holder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        unfinished.rename(path)
+
+        self._heart = threading.Thread(target=self._beat, name="tracker journal", daemon=True)
+        self._heart.start()
+
+    def now(self) -> int:
+        """The time of day, on a clock that does not jump when the system's is set."""
+        return time.monotonic_ns() + self._wall_less_monotonic
+
+    def append(self, event: str, **fields: Any) -> None:
+        """A full disk costs events and a warning, never the training job."""
+        data = line(event, self.now(), **fields)
+        if self._torn:
+            data = b"\n" + data
+        try:
+            if self._file.write(data) != len(data):
+                raise OSError("the disk is full")
+        except OSError as error:
+            if not self._torn:
+                log.warning(
+                    "Cannot write to %s (%s). Values are lost until it can.", self.path, error
+                )
+            self._torn = True
+        else:
+            self._torn = False
+        self._unsynced = True
+
+    def close(self) -> None:
+        self._closing.set()
+        self._heart.join()
+        self._sync()
+        self._file.close()
+        self._holder.close()
+
+    def leave_to_parent(self) -> None:
+        """In a forked child, which may append but must not keep a killed run looking alive."""
+        self._holder.close()
+
+    def _beat(self) -> None:
+        # Other machines may not see the lock, so they go by the file's modification time.
+        while not self._closing.wait(HEARTBEAT_S):
+            self._sync()
+            with suppress(OSError):
+                os.utime(self._file.fileno())
+
+    def _sync(self) -> None:
+        if self._unsynced:
+            self._unsynced = False
+            with suppress(OSError):
+                os.fsync(self._file.fileno())

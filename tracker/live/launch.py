@@ -1,0 +1,111 @@
+"""Which run and rank a process is, from what its launcher put in the environment."""
+
+import hashlib
+import itertools
+import logging
+import os
+import re
+import socket
+import time
+import uuid
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+FOLDER = "launches"
+# The ranks of one launch all start their run within this time.
+GATHERING_S = 3600
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """The names of a launcher's environment variables."""
+
+    rank: str
+    world_size: str
+    job: tuple[str, ...]
+
+
+# Innermost first: under `srun torchrun`, Slurm counts nodes and torchrun counts ranks.
+LAUNCHERS = (
+    Launcher("RANK", "WORLD_SIZE", ("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT")),
+    Launcher(
+        "OMPI_COMM_WORLD_RANK",
+        "OMPI_COMM_WORLD_SIZE",
+        ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),
+    ),
+    Launcher("PMI_RANK", "PMI_SIZE", ("PMI_JOBID", "PMI_KVSNAME")),
+    Launcher("SLURM_PROCID", "SLURM_NTASKS", ("SLURM_STEP_ID",)),
+)
+SCHEDULER_JOBS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
+
+_runs_started: Counter[str] = Counter()
+
+
+@dataclass(frozen=True)
+class Place:
+    """A process's place in its job. A process that no launcher started has none of these."""
+
+    rank: int | None = None
+    world_size: int | None = None
+    job: tuple[str, ...] = ()
+
+
+def find_place() -> Place:
+    for launcher in LAUNCHERS:
+        if (rank := _whole_number(launcher.rank)) is not None:
+            job = [os.environ.get(name, "") for name in launcher.job + SCHEDULER_JOBS]
+            if os.environ.get("MASTER_ADDR") in ("localhost", "127.0.0.1", "::1"):
+                job.append(socket.gethostname())
+            return Place(rank, _whole_number(launcher.world_size), tuple(filter(None, job)))
+    return Place()
+
+
+def find_run_id(place: Place, experiment: str, warehouse: Path) -> str:
+    if given := os.environ.get("TRACKER_RUN_ID"):
+        # It becomes part of a file's name.
+        return given if re.fullmatch(r"[A-Za-z0-9][\w-]{0,63}", given, re.ASCII) else _digest(given)
+    if place.rank is None or place.world_size == 1:
+        return uuid.uuid4().hex
+    if not place.job:
+        log.warning(
+            "Rank %d has no job id, so it logs to a run of its own. "
+            "Give all ranks the same TRACKER_RUN_ID to join them.",
+            place.rank,
+        )
+        return uuid.uuid4().hex
+    # Ranks that start several runs in turn meet in their first, then their second.
+    _runs_started[experiment] += 1
+    job = _digest(repr((place.job, place.world_size, experiment, _runs_started[experiment])))
+    return _join_launch(warehouse / FOLDER / job, place.rank)
+
+
+def _join_launch(folder: Path, rank: int) -> str:
+    """The run id of the job's latest launch, or of a new one if that has this rank already.
+
+    A job id alone will not do: torchrun's is often "none", and one batch job may train many times.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    latest = max((int(link.stem) for link in folder.glob("*.id")), default=0)
+    for launch in itertools.count(latest):
+        # Making a link is atomic, on NFS too, so the first rank's id is everyone's.
+        link = folder / f"{launch}.id"
+        with suppress(FileExistsError):
+            link.symlink_to(uuid.uuid4().hex)
+        if time.time() - link.lstat().st_mtime < GATHERING_S:
+            with suppress(FileExistsError):
+                (folder / f"{launch}.rank-{rank}").touch(exist_ok=False)
+                break
+    return link.readlink().name
+
+
+def _whole_number(variable: str) -> int | None:
+    value = os.environ.get(variable, "").strip()
+    return int(value) if value.isdecimal() else None
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]

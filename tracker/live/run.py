@@ -1,0 +1,254 @@
+"""`start_run`, and the run that it returns."""
+
+from __future__ import annotations
+
+import atexit
+import math
+import os
+import shlex
+import shutil
+import socket
+import sys
+import threading
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Any, Self
+
+from tracker.errors import TrackerError, UsageError
+from tracker.live import journal, launch, values
+from tracker.provenance import provenance
+from tracker.records import Facts
+
+SPAN_KINDS = ("compute", "communication", "copy", "io", "wait", "other")
+SPAN_PHASES = ("forward", "loss", "backward", "weight", "sync", "optimizer")
+
+# The runs that this process started and has not ended. A forked child has none.
+_open_runs: set[Run] = set()
+
+
+def start_run(
+    experiment: str = "default",
+    name: str | None = None,
+    *,
+    params: Any = None,
+    tags: Iterable[str] = (),
+    note: str | None = None,
+    instance: str | None = None,
+    instance_count: int | None = None,
+    cluster: str | None = None,
+    rank: int | None = None,
+    warehouse: str | os.PathLike[str] | None = None,
+) -> Run:
+    """Start logging a run. It goes to a journal, which the next command or query takes in.
+
+        with tracker.start_run(experiment="lr-study", params={"lr": 3e-4}) as run:
+            run.log({"loss": 0.3}, step=10)
+
+    Every rank of a job may call this. They share the run that `TRACKER_RUN_ID` or their launcher's
+    job id names, and `rank` defaults to the launcher's. `warehouse` defaults to
+    `TRACKER_WAREHOUSE`, else ./warehouse.
+    """
+    if not str(experiment).strip():
+        raise UsageError("The experiment's name is empty. Give one, or leave it out.")
+    place = launch.find_place()
+    if rank is not None:
+        place = replace(place, rank=values.whole_number(rank, "rank"))
+    facts = Facts(
+        params=values.parameters({} if params is None else params),
+        tags=[values.text(tag) for tag in ([tags] if isinstance(tags, str) else tags)],
+        note=values.plain(note),
+        instance_type=values.plain(instance),
+        instance_count=values.whole_number(instance_count, "instance_count"),
+        cluster=values.plain(cluster),
+    )
+    if not place.rank:  # One rank asks git, not hundreds.
+        facts = provenance().overlaid(facts)
+        facts.command = values.text(shlex.join(sys.orig_argv))
+
+    root = Path(warehouse or os.environ.get("TRACKER_WAREHOUSE") or "warehouse").expanduser()
+    try:
+        run_id = launch.find_run_id(place, str(experiment), root)
+        opened = journal.Journal(
+            _new_journal_path(root, run_id, place.rank),
+            run_id=run_id,
+            experiment=values.text(experiment),
+            name=values.text(name or f"{_script_name()}-{run_id[:8]}"),
+            rank=place.rank,
+            world_size=place.world_size,
+            host=socket.gethostname(),
+        )
+    except OSError as error:
+        raise TrackerError(
+            f"Cannot start a journal at {error.filename or root}: {error.strerror}. "
+            "Name a folder that you can write to in TRACKER_WAREHOUSE or as warehouse=."
+        ) from error
+    opened.append("facts", facts=facts.known())
+    return Run(run_id, place.rank, opened)
+
+
+class Run:
+    """A run that is being logged. Threads and forked children may log to it too."""
+
+    def __init__(self, run_id: str, rank: int | None, opened: journal.Journal) -> None:
+        self.run_id = run_id
+        self.rank = rank
+        self._journal = opened
+        self._epoch: int | None = None
+        self._last_epoch = 0
+        self._ended = False
+        _open_runs.add(self)
+
+    def log(
+        self, metrics: Mapping[str, Any], step: int | None = None, epoch: float | None = None
+    ) -> None:
+        """Record numbers. Left out, `step` is each metric's next and `epoch` the one under way."""
+        if epoch is not None and not math.isfinite(epoch := values.number(epoch, "epoch")):
+            raise UsageError(f"'epoch' must be a finite number, not {epoch}.")
+        self._append(
+            "metrics",
+            step=values.whole_number(step, "step", bits=64),
+            epoch=self._epoch if epoch is None else epoch,
+            values=values.metric_values(metrics),
+        )
+
+    def log_params(self, params: Any) -> None:
+        """Add or change parameters, given as a dictionary, a dataclass or argparse's result."""
+        self._append("facts", facts={"params": values.parameters(params)})
+
+    def add_tags(self, *tags: str) -> None:
+        self._append("facts", facts={"tags": [values.text(tag) for tag in tags]})
+
+    def log_artifact(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+        """Keep a copy of a file or folder as it is now. `tracker export files` gives it back."""
+        self._require_open()
+        source = Path(path).expanduser()
+        if not source.exists():
+            raise UsageError(f"There is no {source} to keep. Save it before logging it.")
+        within = PurePosixPath(name or source.absolute().name)
+        if within.is_absolute() or ".." in within.parts or not within.name:
+            raise UsageError(f"{within} cannot name an artifact. Use a name such as plots/a.png.")
+        folder = (
+            self._journal.path.parent / "artifacts" / (f"rank-{self.rank}" if self.rank else "")
+        )
+        files = (
+            [file for file in source.rglob("*") if file.is_file()] if source.is_dir() else [source]
+        )
+        for file in files:
+            _copy_whole(file, folder / within / file.relative_to(source))
+
+    @contextmanager
+    def epoch(self, number: int | None = None) -> Iterator[None]:
+        """Time one epoch, by default the next. One that an exception cuts short is not counted."""
+        given = values.whole_number(number, "epoch")
+        self._epoch = self._last_epoch = self._last_epoch + 1 if given is None else given
+        started = self._journal.now()
+        try:
+            yield
+            self._append("epoch", epoch=self._last_epoch, started=started)
+        finally:
+            self._epoch = None
+
+    @contextmanager
+    def span(
+        self,
+        name: str,
+        kind: str = "compute",
+        *,
+        phase: str | None = None,
+        microbatch: int | None = None,
+        step: int | None = None,
+        **args: Any,
+    ) -> Iterator[None]:
+        """Time a stretch of work on this rank.
+
+        `kind` is compute, communication, copy, io, wait or other. In a pipeline, `phase` is
+        forward, loss, backward, weight, sync or optimizer. Other keywords go to `spans.args`.
+        """
+        fields = {
+            "name": values.text(name),
+            "kind": values.choice(kind, SPAN_KINDS, "kind"),
+            "lane": threading.current_thread().name,
+            "phase": phase and values.choice(phase, SPAN_PHASES, "phase"),
+            "microbatch": values.whole_number(microbatch, "microbatch"),
+            "step": values.whole_number(step, "step"),
+            "args": values.parameters(args),
+        }
+        started = self._journal.now()
+        try:
+            yield
+        finally:
+            if not self._ended:
+                self._journal.append("span", started=started, **fields)
+
+    def finish(self, status: str = "finished") -> None:
+        """End this rank's part as finished or failed. Leaving `with`, or the script, does it too."""
+        values.choice(status, ("finished", "failed"), "status")
+        if self in _open_runs:
+            _open_runs.discard(self)
+            self._ended = True
+            self._journal.append("end", status=status)
+            self._journal.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        went_well = error is None or (isinstance(error, SystemExit) and not error.code)
+        self.finish("finished" if went_well else "failed")
+
+    def _append(self, event: str, **fields: Any) -> None:
+        self._require_open()
+        self._journal.append(event, **fields)
+
+    def _require_open(self) -> None:
+        if self._ended:
+            raise UsageError("This run has ended. Log inside its `with` block, or start another.")
+
+
+def _new_journal_path(warehouse: Path, run_id: str, rank: int | None) -> Path:
+    writer = f"rank{rank or 0}-{uuid.uuid4().hex[:8]}"
+    # Each writer has a folder to itself, so that one can be removed while others start.
+    folder = (
+        os.environ.get("TRACKER_JOURNAL_DIR") or warehouse / journal.FOLDER / f"{run_id}.{writer}"
+    )
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    return Path(folder, journal.PATTERN.replace("*", writer)).absolute()
+
+
+def _script_name() -> str:
+    script = Path(sys.argv[0]) if sys.argv else Path()
+    return script.stem if script.suffix == ".py" and script.stem != "__main__" else "run"
+
+
+def _copy_whole(source: Path, target: Path) -> None:
+    unfinished = target.with_name(uuid.uuid4().hex + journal.UNFINISHED)
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            shutil.copyfile(source, unfinished)
+            unfinished.replace(target)
+        finally:
+            unfinished.unlink(missing_ok=True)
+    except OSError as error:
+        raise TrackerError(
+            f"Cannot copy {source} to {target.parent}: {error.strerror}. The run is still open."
+        ) from error
+
+
+@atexit.register
+def _finish_open_runs() -> None:
+    # Python keeps an uncaught exception in sys.last_value; at a prompt, that ended nothing.
+    crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    for run in list(_open_runs):
+        run.finish("failed" if crashed else "finished")
+
+
+def _leave_runs_to_parent() -> None:
+    while _open_runs:
+        _open_runs.pop()._journal.leave_to_parent()
+
+
+os.register_at_fork(after_in_child=_leave_runs_to_parent)
