@@ -53,6 +53,7 @@ class Outcome:
         return {
             "schedules": [self._schedule_row(plan_id)],
             "placements": placed,
+            "ranks": [{"rank": row["node"], "stage": row["stage"]} for row in placed],
             "routes": route_rows(placement, self.routes),
         }
 

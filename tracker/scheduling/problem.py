@@ -177,14 +177,21 @@ def _check_cluster_size(spec: Spec, placement: Placement) -> None:
     sizes = [len(stage) for stage in placement]
     for key, values in (("nodes", spec.cluster.nodes), ("instance", spec.cluster.instance)):
         if isinstance(values, list) and len(values) != sum(sizes):
-            raise WrongNodeCountError(
+            mismatch = (
                 f"The stages hold {' + '.join(map(str, sizes))} = {sum(sizes)} nodes, "
                 f"but cluster.{key} lists {len(values)}."
             )
+            if key == "nodes":
+                raise WrongNodeCountError(mismatch, sizes, len(values))
+            raise TrackerError(f"{mismatch} Give one type, or one for each node.")
 
 
 class WrongNodeCountError(TrackerError):
     """The stages do not add up to the cluster. Whoever catches it knows which sizes would work."""
+
+    def __init__(self, message: str, sizes: list[int], nodes: int) -> None:
+        super().__init__(message)
+        self.sizes, self.nodes = sizes, nodes
 
 
 def _microbatch_scale(spec: Spec) -> float:

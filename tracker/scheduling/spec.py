@@ -9,7 +9,7 @@ from tracker.specs import StrictModel
 
 Amount = Annotated[float, Field(ge=0, le=1e18, strict=True)]
 Positive = Annotated[float, Field(gt=0, le=1e18, strict=True)]
-Count = Annotated[int, Field(ge=1, strict=True)]
+Count = Annotated[int, Field(ge=1, le=10**9, strict=True)]
 NodeCount = Annotated[int, Field(ge=1, le=limits.CLUSTER_NODES, strict=True)]
 NodeNumber = Annotated[int, Field(ge=0, strict=True)]
 Objective = Literal["iteration", "pipeline"]
@@ -64,7 +64,7 @@ class PipelineSpec(StrictModel):
     # For each first-stage node.
     microbatches: Count
     # How many microbatches a node can hold.
-    memory: Count | None = None
+    memory: Annotated[int, Field(ge=1, le=limits.NODE_MICROBATCHES, strict=True)] | None = None
     samples: Count | None = None
 
     route_length: Count | None = None

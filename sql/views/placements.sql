@@ -1,0 +1,22 @@
+-- One row per schedule run and node.
+-- node: its number, from 0, which is its rank in the run's spans.
+-- stage: the stage that it holds, from 0.
+-- position: its place within the stage, from 0. The baseline's pipelines join equal positions.
+-- location: where it is.
+-- instance_type: its machine type, as the spec gives it.
+-- peak_microbatches: the most microbatches that it holds at once.
+-- sync_s: the seconds that it takes to exchange gradients with the rest of its stage.
+select
+    r.run_id,
+    r.experiment,
+    r.version,
+    r.run,
+    p.node,
+    p.stage,
+    p.position,
+    p.location,
+    p.instance_type,
+    p.peak_microbatches,
+    p.sync_s
+from store.placements as p
+join _runs as r using (run_id)

@@ -1,0 +1,63 @@
+"""One point of a grid as a piece of work that needs no warehouse, so that it can run anywhere."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tracker.errors import TrackerError
+from tracker.planning.grid import Point
+from tracker.planning.simulate import fixed_order_outcome, kept_outcome
+from tracker.planning.stored import Kept
+from tracker.scheduling.outcome import Outcome
+from tracker.scheduling.problem import Problem, WrongNodeCountError, build_problem
+from tracker.scheduling.shape import sizes_advice
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    point: Point
+    made_by: Literal["plan", "simulate"]
+    # The routed schedules to simulate.
+    kept: list[Kept] = field(default_factory=list)
+
+
+def run_job(job: Job) -> list[Outcome] | TrackerError:
+    """A point that cannot be run gives its error, so that the rest of its grid goes on."""
+    try:
+        problem = _problem(job)
+        if job.kept:
+            return [kept_outcome(problem, kept) for kept in job.kept]
+        if job.made_by == "simulate":
+            return [fixed_order_outcome(problem)]
+
+        from tracker.scheduling.strategies import plan
+
+        log.info("Planning %s, seed %d", job.point.label, job.point.seed)
+        outcomes = plan(problem, job.point.seed)
+    except TrackerError as error:
+        return error
+    _warn_of_unvisited_stages(outcomes[-1])
+    return outcomes
+
+
+def _problem(job: Job) -> Problem:
+    spec = job.point.spec
+    try:
+        return build_problem(spec)
+    except WrongNodeCountError as error:
+        length = spec.pipeline.route_length or len(error.sizes)
+        raise TrackerError(f"{error} {sizes_advice(error.sizes, error.nodes, length)}") from None
+
+
+def _warn_of_unvisited_stages(outcome: Outcome) -> None:
+    visited = {node for route in outcome.routes for node in route}
+    for stage, nodes in enumerate(outcome.timeline.placement):
+        if visited.isdisjoint(nodes):
+            log.warning(
+                "No %s route visits stage %d, so its layers would never train. Stages are used "
+                "equally only if their sizes fit the routes exactly: enlarge the first stage.",
+                outcome.strategy,
+                stage,
+            )

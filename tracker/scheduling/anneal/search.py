@@ -1,0 +1,127 @@
+"""The annealer's answer for each strategy, and the effort that each gets."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tracker.scheduling.anneal import moves
+from tracker.scheduling.anneal.population import Cooling, anneal, schedule_of, state_of
+from tracker.scheduling.anneal.starts import orderly_starts
+from tracker.scheduling.anneal.state import State, Task
+from tracker.scheduling.anneal.tasks import placement_moves, route_moves, task_of
+from tracker.scheduling.lanes import Routes
+from tracker.scheduling.problem import Placement, Problem
+from tracker.scheduling.shape import Shape, columns, first_routes
+
+# Tuned on clusters of about 20 nodes; `_fitted` adapts them to others.
+EXPLORE = Cooling(
+    5_000_000, 16, 30, temperature=(0.01, 0.002), smoothing=(0.5, 0.5), simulated=False, culled=1
+)
+SETTLE = Cooling(300_000, 2, 5, temperature=(0.002, 0.0005), smoothing=(0.8, 0.6), simulated=False)
+REFINE = Cooling(
+    10_000_000, 16, 30, temperature=(0.004, 0.001), smoothing=(0.4, 0.3), simulated=True, culled=1
+)
+TUNED_VISITS = 60
+# Past these sizes an evaluation takes so long that there are fewer of them.
+FULL_EFFORT_LOOKUPS = 1500
+FULL_EFFORT_OPERATIONS = 400
+
+BASELINE_SHARE = 0.15
+UNAWARE_SHARE = 0.15
+SHUFFLES_PER_VISIT = 200
+
+
+class Found(NamedTuple):
+    placement: Placement
+    routes: Routes
+    evaluations: int
+
+
+def quickest_schedule(
+    problem: Problem, shape: Shape, rng: np.random.Generator, known: Sequence[Found] = ()
+) -> Found:
+    """Placement and routes together. The result is no slower than the `known` schedules."""
+    allowed = {
+        **route_moves(problem, shape),
+        **({} if problem.placement_is_fixed else placement_moves(problem)),
+    }
+    routes = first_routes(problem.placement, shape)
+    extra = [state_of(found.placement, found.routes) for found in known]
+    task = task_of(problem, shape, allowed)
+    return _search(problem, shape, task, routes, extra, 1.0, rng, "collision-aware")
+
+
+def best_baseline(problem: Problem, shape: Shape, rng: np.random.Generator) -> Found:
+    """Nodes that swap roles leave each route a column of the placement."""
+    routes = columns(problem.placement)
+    if problem.placement_is_fixed:
+        return Found(problem.placement, routes, 0)
+    task = task_of(problem, shape, {moves.SWAP_ROLES: 1})
+    return _search(problem, shape, task, routes, [], BASELINE_SHARE, rng, "baseline")
+
+
+def shortest_longest_route(
+    problem: Problem, shape: Shape, placement: Placement, rng: np.random.Generator
+) -> Found:
+    task = task_of(problem, shape, route_moves(problem, shape))._replace(
+        stagger_s=np.zeros(problem.nodes)
+    )
+    cooling = replace(EXPLORE, chains=2, culled=0, temperature=(0.02, 0.001))
+    cooling = _fitted(cooling, problem, shape, task, UNAWARE_SHARE)
+    start = state_of(placement, first_routes(placement, shape))
+    best = anneal(task, [start], cooling, rng, "collision-unaware")[0].best
+    return Found(placement, best.routes.tolist(), cooling.evaluations)
+
+
+def random_routes(
+    problem: Problem, shape: Shape, placement: Placement, rng: np.random.Generator
+) -> Found:
+    """A chain so hot that it takes every move that the rules allow, whatever the links cost."""
+    task = task_of(problem, shape, route_moves(problem, shape))
+    shuffles = SHUFFLES_PER_VISIT * shape.routes * shape.route_length
+    heat = Cooling(shuffles, 1, 1, temperature=(1e30, 1e30), smoothing=(0, 0), simulated=False)
+    start = state_of(placement, first_routes(placement, shape))
+    (result,) = anneal(task, [start], heat, rng, "topology-blind")
+    return Found(placement, result.last.routes.tolist(), 0)
+
+
+def _search(
+    problem: Problem,
+    shape: Shape,
+    task: Task,
+    routes: Routes,
+    known: list[State],
+    share: float,
+    rng: np.random.Generator,
+    label: str,
+) -> Found:
+    """Find good schedules without simulating, which is quick, then refine them with the simulator."""
+    explore, settle, refine = (
+        _fitted(cooling, problem, shape, task, share) for cooling in (EXPLORE, SETTLE, REFINE)
+    )
+    orderly = orderly_starts(problem, routes)
+    found = anneal(task, orderly, explore, rng, label) + anneal(task, orderly, settle, rng, label)
+    starts = [result.best for result in sorted(found, key=lambda result: result.seconds)]
+    best = anneal(task, [*known, *orderly, *starts], refine, rng, label)[0].best
+    return Found(*schedule_of(best), explore.evaluations + settle.evaluations + refine.evaluations)
+
+
+def _fitted(cooling: Cooling, problem: Problem, shape: Shape, task: Task, share: float) -> Cooling:
+    visits = shape.starters * shape.memory * shape.route_length
+    peers = sum(size**2 for size in problem.stage_sizes) if len(task.exchange_fixed_s) else 0
+    scales = [
+        1.0,
+        (max(visits, 3 * problem.nodes) / TUNED_VISITS) ** 2,
+        FULL_EFFORT_LOOKUPS / (visits + peers / 4),
+    ]
+    if cooling.simulated:
+        scales.append(FULL_EFFORT_OPERATIONS / (len(task.course.route_of) * len(task.course.phase)))
+    evaluations = cooling.evaluations * share * problem.spec.search.effort * min(scales)
+    # The more routes there are, the less one move changes the energy.
+    cooler = min(1.0, TUNED_VISITS / (shape.routes * shape.route_length))
+    start, end = cooling.temperature
+    return replace(
+        cooling, evaluations=round(evaluations), temperature=(start * cooler, end * cooler)
+    )
