@@ -137,6 +137,16 @@ def upgrade() -> None:
         schema="store",
     )
     op.create_table(
+        "pipelines",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("placement", sa.JSON(), nullable=False),
+        sa.Column("strategy", sa.String(), nullable=False),
+        sa.Column("chunks", sa.BigInteger(), nullable=False),
+        sa.Column("microbatches", sa.BigInteger(), nullable=False),
+        sa.Column("accumulation_steps", sa.BigInteger(), nullable=False),
+        schema="store",
+    )
+    op.create_table(
         "placements",
         sa.Column("run_id", sa.String(), nullable=False),
         sa.Column("node", sa.BigInteger(), nullable=False),
