@@ -122,9 +122,10 @@ def _take_free_lane(busy_until: list[float], transfer: Transfer) -> int:
 
 
 def _operation_span(operation: Operation) -> Row:
-    kind = "communication" if operation.phase == "sync" else "compute"
+    kind = {"sync": "communication", "overhead": "other"}.get(operation.phase, "compute")
     span = {"rank": operation.node, "lane": kind, "name": operation.phase, "kind": kind}
-    return span | _timing(operation, chunk=operation.chunk)
+    span |= _timing(operation, chunk=operation.chunk)
+    return span | {"is_work": False, "phase": None} if kind == "other" else span
 
 
 def _transfer_span(transfer: Transfer, lane: str) -> Row:

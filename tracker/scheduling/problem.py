@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import TypeAlias
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from tracker import limits
 from tracker.errors import TrackerError
 from tracker.scheduling.network import Network, hop_delays, network_of
+from tracker.scheduling.resizing import measured_placement, resized
 from tracker.scheduling.spec import PipelineSpec, Spec
 
 # The nodes of each stage.
@@ -62,6 +64,10 @@ class Problem:
         room = sum(min(size, first) for size in others)
         return self.spec.pipeline.route_length or 1 + room // first
 
+    def each_node(self, key: str) -> list[float]:
+        """The seconds that an optional key of the spec's model gives each node."""
+        return list(_per_node(self.nodes, key, getattr(self.spec.model, key) or 0.0).tolist())
+
     def exchange_costs(self) -> tuple[Floats, Floats]:
         """(a, b), such that two nodes of a stage of n exchange gradients in a + b / n seconds."""
         gradient_bytes = self.spec.model.gradient_bytes
@@ -110,19 +116,12 @@ class Problem:
 
 
 def build_problem(spec: Spec) -> Problem:
-    model = spec.model
-    placement = _placement(spec.pipeline)
-    nodes = sum(map(len, placement))
+    placement = _placement(spec.pipeline, measured_placement(spec))
+    spec = resized(spec, placement)
+    model, nodes = spec.model, sum(map(len, placement))
     _check_cluster_size(spec, placement)
 
-    def per_node(key: str, value: float | list[float]) -> Floats:
-        if isinstance(value, list) and len(value) != nodes:
-            raise TrackerError(
-                f"model.{key} has {len(value)} values, but there are {nodes} nodes. "
-                "Give one number, or one for each node."
-            )
-        return np.full(nodes, value, dtype=np.float64)
-
+    per_node = partial(_per_node, nodes)
     scale = _microbatch_scale(spec)
     forward_s = per_node("forward_s", model.forward_s) * scale
     backward_s = model.backward_share * forward_s
@@ -148,7 +147,16 @@ def build_problem(spec: Spec) -> Problem:
     )
 
 
-def _placement(pipeline: PipelineSpec) -> Placement:
+def _per_node(nodes: int, key: str, value: float | list[float]) -> Floats:
+    if isinstance(value, list) and len(value) != nodes:
+        raise TrackerError(
+            f"model.{key} has {len(value)} values, but there are {nodes} nodes. "
+            "Give one number, or one for each node."
+        )
+    return np.full(nodes, value, dtype=np.float64)
+
+
+def _placement(pipeline: PipelineSpec, measured: Placement) -> Placement:
     stages = pipeline.stages
     sizes = [len(stage) for stage in stages] if stages else pipeline.stage_sizes
     if not sizes:
@@ -158,6 +166,8 @@ def _placement(pipeline: PipelineSpec) -> Placement:
             f"The stages hold {sum(sizes):,} nodes, over the limit of {limits.CLUSTER_NODES:,}. "
             "Model a part of the cluster."
         )
+    if not stages and sizes == [len(stage) for stage in measured]:
+        return measured
     if not stages:
         return [list(range(start, end)) for start, end in pairwise([0, *accumulate(sizes)])]
     if pipeline.stage_sizes not in (None, sizes):
@@ -208,7 +218,7 @@ def _microbatch_scale(spec: Spec) -> float:
 def _rests(spec: Spec) -> tuple[float, float]:
     rest_s, launch_rest_s = spec.model.rest_s, spec.model.launch_rest_s
     if rest_s is not None:
-        usual = rest_s, rest_s
+        usual = (float(np.mean(rest_s or 0)),) * 2
     else:
         usual = (0.0, 0.0) if spec.pipeline.order else (REST_S, LAUNCH_REST_S)
     return usual[0], usual[1] if launch_rest_s is None else launch_rest_s

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from tracker import limits
+from tracker.scheduling.orders import Order
 from tracker.specs import StrictModel
 
 Amount = Annotated[float, Field(ge=0, le=1e18, strict=True)]
@@ -54,8 +55,17 @@ class ModelSpec(StrictModel):
     samples: Count | None = None
     backward_share: Positive = 1.5
     loss_share: Amount = 0.25
-    rest_s: Amount | None = None
+    rest_s: Amount | list[Amount] | None = None
     launch_rest_s: Amount | None = None
+
+    # Only fixed orders use these. Each is spent once in an iteration.
+    first_forward_extra_s: Amount | list[Amount] | None = None
+    last_backward_extra_s: Amount | list[Amount] | None = None
+    step_overhead_s: Amount | None = None
+    # The part of backward_s that the zero-bubble order puts off.
+    weight_share: Annotated[float, Field(gt=0, lt=1, strict=True)] | None = None
+    # In the run that the times were measured on. Nodes keep its ranks' numbers.
+    stage_of_rank: Annotated[list[NodeNumber], Field(max_length=limits.CLUSTER_NODES)] | None = None
 
 
 class PipelineSpec(StrictModel):
@@ -70,9 +80,11 @@ class PipelineSpec(StrictModel):
     route_length: Count | None = None
     routes_per_node: Count | None = None
 
-    order: Literal["gpipe", "1f1b", "interleaved", "zero-bubble"] | None = None
+    order: Order | None = None
     chunks: Count = 1
     barrier: bool = False
+    # How often the pipeline fills and drains before the optimizer runs.
+    accumulation_steps: Count | None = None
 
 
 class SearchSpec(StrictModel):

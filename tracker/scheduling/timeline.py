@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from tracker.scheduling.problem import Placement, Problem
 
-Phase: TypeAlias = Literal["forward", "loss", "backward", "weight", "sync", "optimizer"]
+Phase: TypeAlias = Literal["forward", "loss", "backward", "weight", "sync", "optimizer", "overhead"]
 
 
 class Operation(NamedTuple):
