@@ -30,8 +30,18 @@ collective_gaps as (
     window same_call as (partition by series, nth, if(contains(series, '['), 0, calls))
 ),
 
--- A pipeline passes activations to the next rank and gradients to the one before. The first
--- microbatches of each step are evidence enough.
+-- A rank's first few thousand spans are evidence enough.
+samples as (
+    select
+        rank,
+        min(first_ns)
+        + ((max(last_ns) - min(first_ns)) * least(5000 / sum(calls), 1))::bigint as until_ns
+    from census
+    where kind is not null
+    group by rank
+),
+
+-- A pipeline passes activations to the next rank and gradients to the one before.
 pipeline_messages as (
     select
         rank,
@@ -41,7 +51,9 @@ pipeline_messages as (
         start_ns,
         duration_ns
     from events
-    where microbatch < 2 and phase in ('forward', 'backward') and kind in ('communication', 'wait')
+    join samples using (rank)
+    where phase in ('forward', 'backward') and kind in ('communication', 'wait')
+        and start_ns <= until_ns
 ),
 
 messages as (
@@ -58,6 +70,7 @@ messages as (
     )
 ),
 
+-- A buffered message may be collected late. The longest receives were truly waiting for theirs.
 message_gaps as (
     select
         least(send.rank, send.peer) as lower_rank,
@@ -70,9 +83,12 @@ message_gaps as (
     join (from messages where not sends) as receive
         on receive.rank = send.peer and receive.peer = send.rank
         and receive.series = send.series and receive.nth = send.nth
+    qualify row_number() over (
+        partition by send.rank, send.peer order by receive.duration_ns desc, send.start_ns
+    ) <= 16
 ),
 
--- A buffered message may be collected late but never early, so the smallest gaps are the truest.
+-- No message is collected early, so the smallest of their gaps are the truest.
 directions as (
     select
         lower_rank,
@@ -81,11 +97,7 @@ directions as (
         if(upward, 1, -1) * if(
             evidence = 'sends', quantile_disc(gap_ns, 0.1), quantile_disc(gap_ns, 0.5)
         ) as ahead_ns,
-        if(
-            evidence = 'sends',
-            quantile_disc(gap_ns, 0.25) - quantile_disc(gap_ns, 0.05),
-            mad(gap_ns)
-        ) as spread_ns,
+        mad(gap_ns) as spread_ns,
         median(duration_ns) as usual_ns,
         count(*) as matches
     from (from collective_gaps union all from message_gaps)
@@ -93,7 +105,8 @@ directions as (
     group by lower_rank, higher_rank, evidence, upward
 )
 
--- Averaging the two directions cancels the latency. Ends that scatter widely were no true pairs.
+-- Averaging the two directions cancels the latency. Collectives whose ends scatter widely were
+-- not one group's.
 select
     lower_rank,
     higher_rank,
@@ -101,5 +114,5 @@ select
     (sum(ahead_ns) // count(*))::bigint as ahead_ns,
     (max(spread_ns) + 1000) / sqrt(sum(matches)) as error_ns
 from directions
-where spread_ns <= 1e6 + usual_ns / 4
+where evidence = 'sends' or spread_ns <= 1e6 + usual_ns / 4
 group by all

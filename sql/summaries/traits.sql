@@ -6,8 +6,7 @@ select
         when sum(numbered) > 0 then 'numbers'
         else 'optimizer'
     end as steps_from,
-    coalesce(bool_or(category = 'clock restart'), false) as clock_restarts,
-    coalesce(bool_or(kind = 'communication'), false) as communicates,
+    coalesce(bool_or(kind is null and category = 'clock restart'), false) as clock_restarts,
     count(distinct rank) as ranks
 from census
 where kind is not null or phase = 'step'

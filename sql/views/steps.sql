@@ -43,7 +43,7 @@ select
     s.step,
     s.duration_s,
     if(s.has_work, s.bubble_fraction, null) as bubble_fraction,
-    s.duration_s * r.usd_per_hour / 3600 as cost_usd,
+    r.usd_per_hour / 3600 * s.duration_s as cost_usd,
     coalesce(
         s.started_at,
         make_timestamptz(epoch_us(coalesce(w.zero_at, r.started_at)) + s.start_ns // 1000)

@@ -82,7 +82,7 @@ def read(source: SourceFile) -> list[Reading]:
         reading.rank = rank_in_name(source)
     if host:
         reading.facts.hosts = [host]
-        reading.tables["ranks"] = [{"rank": reading.rank, "host": host}]
+        reading.tables["ranks"] = [{"host": host}]
     io_calls = write_parquet(_IO_CALLS.format(rows=rows), source.scratch)
     reading.bulk.append(BulkFile("io_calls", io_calls))
     return [reading]

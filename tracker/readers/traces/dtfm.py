@@ -59,7 +59,7 @@ def _describe(reading: Reading, named: re.Match[str]) -> None:
     reading.world_size = int(parts["world_size"])
     reading.facts.params = _params(parts)
     stage = reading.rank % int(parts["pipeline_group_size"])
-    reading.tables["ranks"] = [{"rank": reading.rank, "stage": stage}]
+    reading.tables["ranks"] = [{"stage": stage}]
 
 
 def _params(parts: dict[str, Any]) -> dict[str, Any]:

@@ -76,7 +76,8 @@ class Trace:
 def has_events(source: SourceFile) -> bool:
     """Whether the file starts like Chrome trace events."""
     head = source.head_text.lstrip()
-    if not head.startswith(("[", "{")):
+    # An export only repeats a run, and would be misread as one rank.
+    if not head.startswith(("[", "{")) or '"exportedBy":"tracker"' in head[:100]:
         return False
     if head.startswith("{") and re.search(r'"traceEvents"\s*:\s*\[', head):
         return True

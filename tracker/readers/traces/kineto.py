@@ -57,7 +57,7 @@ def read(source: SourceFile) -> list[Reading]:
         reading.facts.hosts = [host]
     else:
         host = None
-    reading.tables["ranks"] = [{"rank": reading.rank, "host": host, "device": _device(trace)}]
+    reading.tables["ranks"] = [{"host": host, "device": _device(trace)}]
     return [reading]
 
 

@@ -32,7 +32,7 @@ def read(source: SourceFile) -> list[Reading]:
         "trace",
         rank=rank,
         facts=Facts(status="finished" if is_whole else "incomplete"),
-        tables={"ranks": [{"rank": rank, "stage": rank}]},
+        tables={"ranks": [{"stage": rank}]},
         bulk=[write_bulk("spans", rows, source.scratch)],
     )
     if not is_whole:
