@@ -13,6 +13,8 @@ from tracker.store import Store
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+pytest_plugins = ["tests.prefect_server"]
+
 SHARED = Path(__file__).parents[2] / "shared"
 
 
@@ -59,3 +61,9 @@ def shared():
 @pytest.fixture(scope="session")
 def corpus(shared):
     return shared / "corpus"
+
+
+@pytest.fixture
+def ask(store):
+    """A query's rows as tuples."""
+    return lambda query, *parameters: list(store.table(query, parameters).rows)

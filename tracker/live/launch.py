@@ -54,14 +54,19 @@ class Place:
     job: tuple[str, ...] = ()
 
 
-def find_place() -> Place:
-    for launcher in LAUNCHERS:
-        if (rank := _whole_number(launcher.rank)) is not None:
-            job = [os.environ.get(name, "") for name in launcher.job + SCHEDULER_JOBS]
-            if os.environ.get("MASTER_ADDR") in ("localhost", "127.0.0.1", "::1"):
-                job.append(socket.gethostname())
-            return Place(rank, _whole_number(launcher.world_size), tuple(filter(None, job)))
-    return Place()
+def find_place(given_rank: int | None = None) -> Place:
+    """Processes that a script spawned itself give their rank, and share its MASTER_PORT."""
+    launcher = next((each for each in LAUNCHERS if each.rank in os.environ), LAUNCHERS[0])
+    rank = _whole_number(launcher.rank)
+    if rank is None and given_rank is None:
+        return Place()
+    job = [os.environ.get(name, "") for name in launcher.job + SCHEDULER_JOBS]
+    if os.environ.get("MASTER_ADDR") in ("localhost", "127.0.0.1", "::1"):
+        job.append(socket.gethostname())
+    world_size = _whole_number(launcher.world_size)
+    if given_rank is not None and world_size == 1:
+        world_size = None  # the launcher started one process, which started the others
+    return Place(rank if given_rank is None else given_rank, world_size, tuple(filter(None, job)))
 
 
 def find_run_id(place: Place, experiment: str, warehouse: Path) -> str:

@@ -13,7 +13,6 @@ import threading
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
@@ -53,9 +52,7 @@ def start_run(
     """
     if not str(experiment).strip():
         raise UsageError("The experiment's name is empty. Give one, or leave it out.")
-    place = launch.find_place()
-    if rank is not None:
-        place = replace(place, rank=values.whole_number(rank, "rank"))
+    place = launch.find_place(values.whole_number(rank, "rank"))
     facts = Facts(
         params=values.parameters({} if params is None else params),
         tags=[values.text(tag) for tag in ([tags] if isinstance(tags, str) else tags)],

@@ -1,0 +1,94 @@
+"""A Prefect server with its scheduler and UI, on loopback, that ends with whoever started it."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+import httpx
+
+from tracker.errors import TrackerError
+
+HOST = "127.0.0.1"
+USUAL_PORT = 4200
+START_S = 180
+STOP_S = 15
+
+
+@contextmanager
+def local_server(port: int | None = None, env: Mapping[str, str] | None = None) -> Iterator[str]:
+    """Yields the API's address. Port 0 is any free one; None is Prefect's usual one if free."""
+    port = _free_port(port)
+    url = f"http://{HOST}:{port}/api"
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__, str(port)],
+        env={**os.environ, "PREFECT_API_URL": url, "PREFECT_UI_API_URL": url, **(env or {})},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        # Ctrl-C must not end it before its clients have said goodbye.
+        start_new_session=True,
+    )
+    with process:
+        try:
+            _wait_until_healthy(process, url)
+            yield url
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(STOP_S)
+            process.kill()
+
+
+def _free_port(wanted: int | None) -> int:
+    try:
+        with socket.create_server((HOST, USUAL_PORT if wanted is None else wanted)) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        if wanted is None:
+            return _free_port(0)
+        raise TrackerError(
+            f"Port {wanted} cannot be used: {os.strerror(error.errno or 0)}. Choose another, or "
+            "set PREFECT_API_URL if a Prefect server is there already."
+        ) from error
+
+
+def _wait_until_healthy(process: subprocess.Popen[bytes], url: str) -> None:
+    deadline = time.monotonic() + START_S
+    with httpx.Client(trust_env=False) as client:
+        while process.poll() is None and time.monotonic() < deadline:
+            with suppress(httpx.TransportError):
+                if client.get(f"{url}/health").is_success:
+                    return
+            time.sleep(0.2)
+    raise TrackerError(
+        "The Prefect server did not start. Run `prefect server start` to see why, or set "
+        "PREFECT_API_URL to one that is running."
+    )
+
+
+def _stop_with_parent() -> None:
+    """The parent holds the other end of standard input, which closes even if it is killed."""
+    while os.read(0, 1):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _serve(port: int) -> None:
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    # Prefect unpacks its UI into its own installed folder by default, which may be read-only.
+    home = os.environ.get("PREFECT_HOME", "~/.prefect")
+    os.environ.setdefault("PREFECT_UI_STATIC_DIRECTORY", os.path.expanduser(f"{home}/ui"))  # noqa: PTH111
+
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    uvicorn.run(create_app(final=True), host=HOST, port=port, log_level="warning")
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]))

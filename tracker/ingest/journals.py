@@ -1,0 +1,171 @@
+"""Taking in what training scripts have logged, whether or not they are still running.
+
+Each writer has a folder under journals/, with its journal and its artifacts. The folder goes once
+the writer has ended and all of it is kept.
+"""
+
+import json
+import logging
+import shutil
+import socket
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tracker.errors import TrackerError
+from tracker.live import journal, launch
+from tracker.records import Row, RunRecord
+from tracker.store import Store
+
+if TYPE_CHECKING:
+    from tracker.ingest.deliveries import Delivery
+
+# Another machine's writer counts as dead after this long. NFS may cache file times for a minute.
+SILENCE_S = 120
+# Its journal stays this much longer, in case it was only suspended or cut off.
+GRACE_S = 7 * 24 * 3600
+RECEIPT = "taken-in.json"
+RUNS_PER_TRANSACTION = 1000
+_TAIL_BYTES = 4096
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Writer:
+    journal: Path
+    header: Row
+    is_alive: bool
+    # It will certainly write no more.
+    is_gone: bool
+    has_ended: bool
+    heard_ns: int
+    journal_bytes: int
+    # By name, each one's size and modification time.
+    artifacts: dict[str, list[int]]
+    # The `state` that was last taken in.
+    receipt: Row
+
+    @property
+    def folder(self) -> Path:
+        return self.journal.parent
+
+    @property
+    def state(self) -> Row:
+        return {"alive": self.is_alive, "bytes": self.journal_bytes, "artifacts": self.artifacts}
+
+    @property
+    def has_news(self) -> bool:
+        return self.state != self.receipt
+
+
+def take_in(store: Store) -> None:
+    """If it fails, the journals stay for the next call and the caller's own work goes on."""
+    try:
+        if any(writer.has_news or writer.is_gone for writer in _writers(store)):
+            with store.lock("journals"):
+                _take_in(store, _writers(store))
+    except (TrackerError, OSError) as error:
+        log.warning("What scripts have logged lately is not shown yet: %s", error)
+
+
+def _take_in(store: Store, writers: list[_Writer]) -> None:
+    from tracker.ingest.deliveries import deliver
+
+    by_run = defaultdict(list)
+    for writer in sorted(writers, key=lambda each: (each.header["rank"] or 0, each.header["at"])):
+        if writer.has_news:
+            by_run[writer.header["run_id"]].append(writer)
+    runs = sorted(by_run.values(), key=lambda run: run[0].header["at"])
+    for first in range(0, len(runs), RUNS_PER_TRANSACTION):
+        batch = runs[first : first + RUNS_PER_TRANSACTION]
+        with store.staging() as scratch:
+            deliver(store, [_delivery(run, scratch) for run in batch])
+    for writer in writers:
+        if writer.is_gone:
+            # The journal goes first: with it and only some artifacts, a folder would look changed.
+            writer.journal.unlink()
+            shutil.rmtree(writer.folder, ignore_errors=True)
+        elif writer.has_news:
+            (writer.folder / RECEIPT).write_text(json.dumps(writer.state))
+    for job in (store.root / launch.FOLDER).glob("*"):
+        if time.time() - job.stat().st_mtime > GRACE_S:
+            shutil.rmtree(job, ignore_errors=True)
+
+
+def _delivery(writers: list[_Writer], scratch: Path) -> "Delivery":
+    from tracker.ingest.deliveries import Delivery
+
+    files = {}
+    for writer in writers:
+        files[writer.journal.name] = (
+            writer.journal if writer.has_ended else _as_seen(writer, scratch)
+        )
+        kept = writer.receipt.get("artifacts", {})
+        for name, stamp in writer.artifacts.items():
+            if kept.get(name) != stamp:
+                files[name] = writer.folder / name
+    header = writers[0].header
+    record = RunRecord(header["experiment"], header["name"], "start_run", header["run_id"])
+    return Delivery(record, files)
+
+
+def _as_seen(writer: _Writer, scratch: Path) -> Path:
+    """A copy that also says what the journal cannot: whether its writer lives, and until when."""
+    copy = Path(shutil.copyfile(writer.journal, scratch / writer.journal.name))
+    with copy.open("r+b") as file:
+        whole_lines_bytes = sum(len(line) for line in file if line.endswith(b"\n"))
+        file.truncate(file.seek(whole_lines_bytes))
+        file.write(journal.line("seen", writer.heard_ns, alive=writer.is_alive))
+    return copy
+
+
+def _writers(store: Store) -> list[_Writer]:
+    writers = []
+    for path in (store.root / journal.FOLDER).glob(f"*/{journal.PATTERN}"):
+        try:
+            writers.append(_look_at(path))
+        except FileNotFoundError:
+            pass  # another process has just taken it in
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            log.warning("%s cannot be taken in (%s). Mend it or move it away.", path, error)
+    return writers
+
+
+def _look_at(path: Path) -> _Writer:
+    # In this order: what is listed after a writer has let go is all that it wrote.
+    is_held = journal.is_held(path)
+    with path.open("rb") as file:
+        header = json.loads(file.readline())
+        if header["format"] > journal.FORMAT:
+            raise ValueError("a newer Tracker wrote it")
+        status = path.stat()
+        file.seek(max(0, status.st_size - _TAIL_BYTES))
+        has_ended = b'\n{"event":"end"' in file.read()
+
+    silence_s = time.time() - status.st_mtime
+    lock_tells = is_held is not None and header["host"] == socket.gethostname()
+    is_gone = not is_held and (has_ended or lock_tells or silence_s > GRACE_S)
+    is_alive = not (is_gone or has_ended) and bool(is_held or silence_s < SILENCE_S)
+    artifacts = {
+        file.relative_to(path.parent).as_posix(): [file.stat().st_size, file.stat().st_mtime_ns]
+        for file in (path.parent / "artifacts").rglob("*")
+        if file.is_file() and file.suffix != journal.UNFINISHED
+    }
+    receipt = {}
+    with suppress(FileNotFoundError, ValueError):
+        receipt = json.loads((path.parent / RECEIPT).read_text())
+    return _Writer(
+        journal=path,
+        header=header,
+        is_alive=is_alive,
+        is_gone=is_gone,
+        has_ended=has_ended,
+        heard_ns=status.st_mtime_ns,
+        journal_bytes=status.st_size,
+        artifacts=artifacts,
+        receipt=receipt,
+    )
