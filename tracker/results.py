@@ -36,6 +36,16 @@ class Table:
     def of_frame(cls, frame: pd.DataFrame) -> Table:
         return cls(list(frame), frame.astype(object).where(frame.notna(), None).to_numpy().tolist())
 
+    def without(self, *names: str) -> Table:
+        kept = [index for index, name in enumerate(self.columns) if name not in names]
+        rows = [[row[index] for index in kept] for row in self.rows]
+        return Table([self.columns[index] for index in kept], rows, self.json_columns)
+
+    def without_empty_columns(self) -> Table:
+        columns = zip(self.columns, *self.rows, strict=True)
+        empty = [name for name, *cells in columns if all(c in (None, [], "{}") for c in cells)]
+        return self.without(*empty) if self.rows else self
+
     def dicts(self) -> list[dict[str, Any]]:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
@@ -72,6 +82,10 @@ def write_json(
         target.write(separator + json.dumps(plain(values), ensure_ascii=False))
         separator = ",\n "
     target.write("[]\n" if separator == "[" else "]\n")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def plain(value: Any) -> Any:
