@@ -117,7 +117,10 @@ def _without_repeats(givers: list[Reading]) -> list[Row]:
 def _set_duration(record: RunRecord, readings: list[Reading]) -> None:
     timed = _strongest(reading for reading in readings if reading.facts.duration_s is not None)
     if len(timed) > 1:
-        record.found.duration_s = _time_covered_s([reading.facts for reading in timed])
+        epochs = [row for rows in record.tables.get("epochs", []) for row in as_dicts(rows)]
+        # Undated logs of a resumed job seem to overlap, but their epochs cannot.
+        in_epochs_s = sum(row.get("duration_s") or 0 for row in epochs)
+        record.found.duration_s = max(in_epochs_s, _time_covered_s([each.facts for each in timed]))
     elif not timed and all(reading.role in ("monitor", "context") for reading in readings):
         on_one_clock = [reading for reading in readings if reading.clock == "utc"] or readings[:1]
         ends = [

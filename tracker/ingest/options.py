@@ -11,6 +11,7 @@ from tracker.ingest.names import compile_name_pattern
 from tracker.ingest.zones import parse_timezone
 from tracker.records import NS_PER_S, Facts
 from tracker.results import plain
+from tracker.store.edits import require_sensible
 
 # These change what files mean, so a run is put together again when one of them changes.
 READING_OPTIONS = frozenset({"timezone", "started_at", "name_pattern"})
@@ -30,10 +31,7 @@ class IngestOptions:
     name_pattern: str | None = None
 
     def __post_init__(self) -> None:
-        require_name("experiment", self.experiment)
-        require_name("run", self.run)
-        if self.instance_count is not None and self.instance_count < 1:
-            raise UsageError("The instance count must be 1 or more.")
+        require_sensible(self.experiment, self.run, self.facts())
         if self.timezone:
             parse_timezone(self.timezone)
         if self.name_pattern:
@@ -69,11 +67,6 @@ class IngestOptions:
         if moment.tzinfo is None and self.timezone:
             moment = moment.replace(tzinfo=parse_timezone(self.timezone))
         return int(moment.timestamp()) * NS_PER_S + moment.microsecond * 1000
-
-
-def require_name(what: str, name: str | None) -> None:
-    if name is not None and not name.strip():
-        raise UsageError(f"The {what}'s name is empty. Give one, or leave the option out.")
 
 
 def _moment(given: str | datetime) -> datetime:

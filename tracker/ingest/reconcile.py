@@ -89,6 +89,9 @@ class Reconciler:
         main = next((run for run in owners.values() if run), None)
         if duplicate := self._by_fingerprint.get(fingerprint(group)):
             self._outcome_for(duplicate).moved |= _moves(duplicate.parts, group)
+        elif main is None and all(map(self._same, group)):
+            # Nothing here is new: it is what remains of a job that was written over.
+            self._outcome_for(self._stored[str(self._same(group[0])[-1].run_id)])
         elif main is None:
             self._add_run(group, name or run_name(group))
         else:
@@ -142,7 +145,8 @@ class Reconciler:
     def _find_overwritten(self) -> set[str | None]:
         """Runs that another job has written over. They stay as they are, and nothing joins them."""
         latest = {path: parts[-1].sha256 for path, parts in self._at_path.items() if parts}
-        latest |= {part.path: part.sha256 for part in self._parts}
+        # An earlier state that is back again does not close the run that came after it.
+        latest |= {part.path: part.sha256 for part in self._parts if not self._same(part)}
         return {
             part.run_id
             for run in self._stored.values()

@@ -3,7 +3,6 @@
 import logging
 import os
 import uuid
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -171,9 +170,10 @@ def _may_be_known(file: FoundFile, area: StagingArea) -> bool:
 
 
 def _is_damaged_archive(error: Exception) -> bool:
-    from_codec = type(error).__module__.split(".")[0] in {"isal", "zlib_ng", "_lzma", "zstd"}
+    # xopen picks its decompressors from those that are installed, so their classes are not known.
+    from_codec = type(error).__name__ in {"IsalError", "LZMAError", "ZstdError", "error"}
     without_errno = isinstance(error, OSError) and error.errno is None
-    return from_codec or without_errno or isinstance(error, EOFError | zlib.error)
+    return from_codec or without_errno or isinstance(error, EOFError)
 
 
 def _source(file: FoundFile, location: Path, area: StagingArea) -> SourceFile:

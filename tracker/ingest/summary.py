@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from tracker.results import counted
+
 
 @dataclass
 class IngestSummary:
@@ -15,9 +17,9 @@ class IngestSummary:
 
     def __str__(self) -> str:
         return (
-            f"{_count(self.added, 'run')} added, {len(self.updated):,} updated, "
+            f"{counted(len(self.added), 'run')} added, {len(self.updated):,} updated, "
             f"{len(self.unchanged):,} unchanged; "
-            f"{_count(self.skipped, 'file')} skipped, {len(self.failed):,} failed"
+            f"{counted(len(self.skipped), 'file')} skipped, {len(self.failed):,} failed"
         )
 
     def __add__(self, other: "IngestSummary") -> "IngestSummary":
@@ -28,7 +30,3 @@ class IngestSummary:
             self.skipped + other.skipped,
             self.failed | other.failed,
         )
-
-
-def _count(items: list[str], noun: str) -> str:
-    return f"{len(items):,} {noun}{'' if len(items) == 1 else 's'}"

@@ -34,9 +34,15 @@ class Store:
         self.layout = Layout(self.root)
         if self.root.is_file():
             raise TrackerError(f"{root} is a file. Name the warehouse's folder instead.")
+        if "\\" in str(self.root):
+            raise TrackerError(f"DuckDB cannot open a path with a backslash. Rename {self.root}.")
 
     def exists(self) -> bool:
         return self.layout.database.exists() or self.layout.link.exists()
+
+    def require(self) -> None:
+        if not self.exists():
+            raise TrackerError(f"There is no warehouse in {self.root}. Name one with --warehouse.")
 
     def settings(self) -> dict[str, Any]:
         from tracker.values import load_toml

@@ -1,6 +1,10 @@
 """DuckDB connections that download nothing, and their results as plain Python."""
 
-from collections.abc import Mapping, Sequence
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -8,6 +12,7 @@ import duckdb
 
 from tracker.records import Row
 from tracker.results import Table
+from tracker.store.durable import move_into_place
 from tracker.store.literals import literal
 
 Connection: TypeAlias = duckdb.DuckDBPyConnection
@@ -23,15 +28,31 @@ CONFIG: dict[str, Any] = {
 FILE_CONFIG = CONFIG | {"storage_compatibility_version": "v1.4.0"}
 
 
-def open_for_writing(path: Path) -> Connection:
-    connection = duckdb.connect(path, config=FILE_CONFIG)
-    connection.execute("set timezone = 'UTC'; set enable_progress_bar = false")
-    return connection
+@contextmanager
+def open_for_writing(path: Path) -> Iterator[Connection]:
+    with writable(path) as place, duckdb.connect(place, config=FILE_CONFIG) as connection:
+        connection.execute("set timezone = 'UTC'; set enable_progress_bar = false")
+        yield connection
+
+
+@contextmanager
+def writable(path: Path) -> Iterator[Path]:
+    """DuckDB misplaces the log of a database whose path has a "?", so it gets a copy to work on."""
+    if "?" not in str(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder) / path.name
+        if path.exists():
+            shutil.copyfile(path, copy)
+        yield copy
+        move_into_place([(Path(shutil.copyfile(copy, path.with_suffix(".draft"))), path)])
 
 
 def open_for_reading(path: Path) -> Connection:
     """Attached to a database of its own, so that a notebook may have the same file open."""
-    connection = duckdb.connect(config=CONFIG)
+    spill = Path(tempfile.gettempdir()) / f"tracker-{uuid.uuid4().hex}"
+    connection = duckdb.connect(config=CONFIG | {"temp_directory": str(spill)})
     try:
         connection.execute(f"attach {literal(path)} as warehouse (type duckdb, read_only)")
         connection.execute("use warehouse; set enable_progress_bar = false")

@@ -29,6 +29,10 @@ class ReflectingDialect(Dialect):
 
     get_multi_columns = DefaultDialect.get_multi_columns  # type: ignore[assignment]
 
+    def get_schema_names(self, connection: Any, **_: Any) -> Any:  # type: ignore[override]
+        query = "select schema_name from duckdb_schemas() where database_name = current_database()"
+        return list(connection.exec_driver_sql(query).scalars())
+
     def get_columns(self, connection: Any, table_name: str, schema: Any = None, **_: Any) -> Any:
         columns = connection.exec_driver_sql(
             "select column_name, data_type, is_nullable from duckdb_columns() "

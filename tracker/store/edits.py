@@ -19,6 +19,7 @@ def edit_runs(
     name: str | None = None,
     untag: Collection[str] = (),
 ) -> None:
+    require_sensible(experiment, name, stated)
     if name and len(run_ids) > 1:
         raise UsageError(f"That names {len(run_ids)} runs, and only one can be called {name!r}.")
     rows = [restated(row, stated) for row in load_runs(connection, run_ids).values()]
@@ -38,6 +39,14 @@ def edit_runs(
             row |= {"experiment": place[0], "version": version, "name": claimed}
     replace_rows(connection, rows)
     drop_empty_versions(connection)
+
+
+def require_sensible(experiment: str | None, name: str | None, stated: Facts) -> None:
+    for what, text in [("experiment", experiment), ("run", name)]:
+        if text is not None and not text.strip():
+            raise UsageError(f"The {what}'s name is empty. Give one, or leave the option out.")
+    if stated.instance_count is not None and not 1 <= stated.instance_count <= 10**6:
+        raise UsageError("The instance count must be from 1 to 1,000,000.")
 
 
 def _spec_of(connection: Connection, run: Row) -> Row | None:

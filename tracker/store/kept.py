@@ -54,6 +54,11 @@ def adopt(layout: Layout, staged: Mapping[str, Path]) -> None:
     move_into_place((copy, layout.kept_copy(sha256)) for sha256, copy in staged.items())
 
 
+def copies_of(connection: duckdb.DuckDBPyConnection, layout: Layout) -> set[Path]:
+    query = "select distinct sha256 from store.sources where sha256 is not null"
+    return {layout.kept_copy(sha256) for (sha256,) in connection.execute(query).fetchall()}
+
+
 def unreferenced(
     layout: Layout, connection: duckdb.DuckDBPyConnection, hashes: Iterable[str | None]
 ) -> list[Path]:

@@ -76,5 +76,7 @@ def _only_reads(connection: Connection, statement: duckdb.Statement) -> bool:
         explained = re.sub(r"(?is)^\s*explain\s+(analy[sz]e\s+)?", "", statement.query)
         inner = connection.extract_statements(explained) if explained != statement.query else []
         return bool(inner) and all(_only_reads(connection, part) for part in inner)
-    # DuckDB turns a PIVOT into statements of its own, which have no text, and a SELECT.
-    return statement.type in (kinds.SELECT, kinds.SET, kinds.VARIABLE_SET) or not statement.query
+    if statement.type == kinds.MULTI:
+        # DuckDB turns whatever holds a PIVOT into several statements.
+        return bool(re.match(r"(?i)(\s|\(|--.*\n)*(select|from|with|pivot)\b", statement.query))
+    return statement.type in (kinds.SELECT, kinds.SET, kinds.VARIABLE_SET)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tracker.errors import TrackerError
-from tracker.store.connections import Connection, fetch_column, open_for_writing
+from tracker.store.connections import Connection, fetch_column, open_for_writing, writable
 from tracker.store.durable import move_into_place
 from tracker.store.layout import Layout
 from tracker.version import VERSION
@@ -40,17 +40,14 @@ def is_current(connection: Connection, layout: Layout) -> bool:
     return bool(revision == known[-1])
 
 
-def open_current(layout: Layout) -> Connection:
+@contextmanager
+def open_current(layout: Layout) -> Iterator[Connection]:
     """The private database, made or upgraded if need be. The write lock must be held."""
     if layout.database.exists():
-        connection = open_for_writing(layout.database)
-        try:
+        with open_for_writing(layout.database) as connection:
             if is_current(connection, layout):
-                return connection
-        except BaseException:
-            connection.close()
-            raise
-        connection.close()
+                yield connection
+                return
     elif layout.link.exists():
         # Starting afresh would publish an empty warehouse over the only copy of the runs.
         raise TrackerError(
@@ -58,7 +55,8 @@ def open_current(layout: Layout) -> Connection:
             f"{layout.link.resolve()} to that name and make it writable."
         )
     _migrate(layout)
-    return open_for_writing(layout.database)
+    with open_for_writing(layout.database) as connection:
+        yield connection
 
 
 @contextmanager
@@ -67,7 +65,7 @@ def alembic_config(database: Path) -> Iterator[Config]:
 
     from tracker.store.dialect import engine_for
 
-    with engine_for(database).begin() as connection:
+    with writable(database) as place, engine_for(place).begin() as connection:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
         yield config

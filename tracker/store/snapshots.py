@@ -4,7 +4,6 @@ import shutil
 import time
 import zlib
 from collections.abc import Iterable
-from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +31,7 @@ class Publication(NamedTuple):
     @classmethod
     def stored(cls, connection: Connection) -> "Publication":
         query = "select edition, root, user_views from store.publication"
-        return cls(*connection.execute(query).fetchone() or ("", "", ""))
+        return cls(*next(iter(connection.execute(query).fetchall()), ("", "", "")))
 
 
 def publish(layout: Layout) -> None:
@@ -45,7 +44,7 @@ def publish(layout: Layout) -> None:
     try:
         draft = Path(shutil.copyfile(layout.database, workshop / layout.link.name))
         if user_views := _user_view_files(layout):
-            with closing(open_for_writing(draft)) as connection:
+            with open_for_writing(draft) as connection:
                 add_user_views(connection, user_views)
                 connection.execute("checkpoint")
         draft.chmod(0o444)

@@ -1,7 +1,7 @@
 """One write to a warehouse: lock, commit, publish."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import duckdb
 from filelock import FileLock
@@ -25,7 +25,7 @@ def lock(layout: Layout, purpose: str) -> FileLock:
 def transaction(layout: Layout) -> Iterator[Connection]:
     """The write lock must be held."""
     try:
-        with closing(schema.open_current(layout)) as connection:
+        with schema.open_current(layout) as connection:
             _bring_up_to_date(connection, layout)
             connection.begin()
             files_before = _files_digest(connection)

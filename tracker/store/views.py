@@ -69,7 +69,9 @@ def _create(connection: Connection, file: SqlFile) -> str | None:
                 connection.execute(statement)
             else:
                 return "It may hold only a SELECT, or CREATE VIEW and CREATE MACRO statements."
-    except (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError) as error:
+    except duckdb.Error as error:
+        if isinstance(error, duckdb.TransactionException | duckdb.FatalException):
+            raise  # the fault is the disk's, not the file's
         return str(error).splitlines()[0]
     return None
 

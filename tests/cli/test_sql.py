@@ -1,0 +1,80 @@
+import json
+import subprocess
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.samples import epoch_log
+
+
+@pytest.fixture(autouse=True)
+def one_run(warehouse, tmp_path):
+    warehouse.ingest(epoch_log(tmp_path / "a.txt"), run="=1+1", started_at="2026-03-01T00:00Z")
+
+
+def test_formats(cli, tmp_path):
+    query = "select run, -duration_s as d, cost_usd, params, 'nan'::double as n from runs"
+
+    (row,) = json.loads(cli("sql", query, "--format", "json").stdout)
+    assert (row["run"], row["d"], row["cost_usd"], row["n"]) == ("=1+1", -180, None, None)
+    assert row["params"]["batch_size"] == 32
+    assert cli("sql", query, "--format", "csv").stdout.splitlines()[1].startswith("'=1+1,-180.0,,")
+    assert cli("sql", "-", input=query).stdout.splitlines()[2].split()[:3] == ["=1+1", "-180", "-"]
+    cli("sql", query, "--output", tmp_path / "it's.parquet")
+    assert pq.read_table(tmp_path / "it's.parquet")["run"].to_pylist() == ["=1+1"]
+    assert cli("sql", "from runs limit 0", "--format", "json").stdout == "[]\n"
+
+
+def test_a_failed_query_leaves_the_output_file(cli, tmp_path):
+    (tmp_path / "out.csv").write_text("earlier")
+    assert cli("sql", "select error('no')", "--output", tmp_path / "out.csv").exit_code == 1
+    assert (tmp_path / "out.csv").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    ("query", "advice"),
+    [
+        ("from epoch", "Did you mean 'epochs'?"),
+        ("select cost from runs", "Did you mean 'cost_usd'?"),
+        ("select r.durration_s from runs r", "Did you mean 'duration_s'?"),
+        ("select bubble_fraction from runs", "steps"),
+        ("selec 1", "syntax error"),
+        ("delete from store.runs", "read-only"),
+        ("select 1; copy runs to 'out.csv'", "read-only"),
+        ("explain analyze copy runs to 'out.csv'", "read-only"),
+        ("install httpfs", "read-only"),
+    ],
+)
+def test_errors_say_what_to_do(cli, tmp_path, monkeypatch, query, advice):
+    monkeypatch.chdir(tmp_path)
+    result = cli("sql", query)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert advice in result.stderr
+    assert not (tmp_path / "out.csv").exists()
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "describe runs",
+        "show tables",
+        "explain from runs",
+        "pivot epochs on epoch using sum(duration_s) group by run",
+    ],
+)
+def test_other_ways_of_reading_are_allowed(cli, query):
+    assert cli("sql", query).exit_code == 0
+
+
+def test_the_api_binds_values_and_returns_a_frame(warehouse):
+    frame = warehouse.sql("select run, duration_s from runs where duration_s < ?", [500])
+    assert frame.to_dict("records") == [{"run": "=1+1", "duration_s": 180.0}]
+
+
+def test_a_query_imports_nothing_slow(warehouse):
+    command = [sys.executable, "-X", "importtime", "-m", "tracker", "sql", "from runs"]
+    done = subprocess.run([*command, "--warehouse", warehouse.path], capture_output=True, text=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "duckdb" in imported
+    assert not imported & {"pandas", "numba", "sqlalchemy", "prefect", "pyarrow", "pydantic"}

@@ -1,0 +1,204 @@
+import gzip
+import os
+import shutil
+
+import pytest
+
+from tests.samples import START_US, epoch_log, gpu_monitor, pipeline_trace, rank_trace
+from tracker.ingest.files import find_files
+from tracker.ingest.options import IngestOptions
+from tracker.ingest.pipeline import ingest
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "in"
+
+
+def scheduled_pass(store, folder, **options):
+    return ingest(store, find_files([folder]), IngestOptions(**options), scheduled=True)
+
+
+def test_a_second_ingest_writes_nothing(warehouse, store, folder):
+    pipeline_trace(folder / "traces")
+    epoch_log(folder / "log.txt")
+    warehouse.ingest(folder)
+    snapshot = store.layout.link.resolve()
+
+    again = warehouse.ingest(folder)
+
+    assert (again.added, again.updated, len(again.unchanged)) == ([], [], 2)
+    assert store.layout.link.resolve() == snapshot
+
+
+def test_a_copy_is_a_duplicate_but_another_name_or_experiment_is_not(warehouse, folder):
+    log = epoch_log(folder / "a.txt")
+    warehouse.ingest(log)
+
+    assert warehouse.ingest(epoch_log(folder / "elsewhere/a.txt")).unchanged == ["a"]
+    assert warehouse.ingest(epoch_log(folder / "b.txt")).added == ["b"]
+    assert warehouse.ingest(log, experiment="other").added == ["a"]
+
+
+def test_a_copy_within_one_command_counts_once(warehouse, ask, folder):
+    epoch_log(folder / "one/a.txt")
+    epoch_log(folder / "two/a.txt")
+    warehouse.ingest(folder)
+    assert ask("select count(*) from runs") == [(1,)]
+
+
+def test_a_duplicate_takes_new_options(warehouse, ask, folder):
+    log = epoch_log(folder / "a.txt", [3600])
+    warehouse.ingest(log, params={"lr": 0.1})
+
+    warehouse.ingest(log, instance="g4dn-2xl", instance_count=2)
+    warehouse.ingest(log, started_at="2026-03-01 12:00", timezone="America/Toronto")
+
+    ((cost, rate, start, source),) = ask(
+        "select cost_usd, params.lr::double, epoch(started_at), started_at_source from runs"
+    )
+    assert (cost, rate, start, source) == (pytest.approx(2 * 0.752), 0.1, 1772384400, "given")
+
+
+def test_repeating_a_command_does_not_undo_an_edit(warehouse, ask, folder):
+    log = epoch_log(folder / "a.txt", [60], total=False)
+    warehouse.ingest(log, instance="p3.2xlarge")
+    warehouse.edit("a", instance="p3.8xlarge", name="best", experiment="moved", tags=["keep"])
+
+    epoch_log(log, [60, 60])
+    warehouse.ingest(log, instance="p3.2xlarge")
+
+    assert ask("select experiment, run, instance_type, tags, duration_s from runs") == [
+        ("moved", "best", "p3.8xlarge", ["keep"], 120)
+    ]
+
+
+def test_a_grown_log_replaces_its_rows_and_its_kept_copy(warehouse, store, ask, folder):
+    log = epoch_log(folder / "a.txt", [60], total=False)
+    warehouse.ingest(log)
+    ((run_id, status),) = ask("select run_id, status from runs")
+    assert status == "incomplete"
+
+    epoch_log(log, [60, 120])
+
+    assert warehouse.ingest(log).updated == ["a"]
+    assert ask("select run_id, status from runs") == [(run_id, "finished")]
+    assert ask("select epoch from epochs order by 1") == [(1,), (2,)]
+    assert len(list(store.layout.sources.glob("*/*"))) == 1
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_a_trace_written_out_again_with_more_steps_has_grown(warehouse, ask, folder, compress):
+    for steps in (2, 3):
+        pipeline_trace(folder, steps=steps)
+        for path in folder.glob("*.json") if compress else []:
+            path.with_suffix(".json.gz").write_bytes(gzip.compress(path.read_bytes()))
+            path.unlink()
+        warehouse.ingest(folder)
+
+    assert ask("select count(distinct run_id), count(*) from spans") == [(1, 18)]
+    assert ask("select count(*) from runs, spans_of(?)", *ask("select run_id from runs")[0]) == [
+        (18,)
+    ]
+
+
+def test_a_moved_file_that_grows_is_still_its_run(warehouse, ask, folder):
+    warehouse.ingest(epoch_log(folder / "old/a.txt", [60], total=False))
+    shutil.move(folder / "old", folder / "new")
+    warehouse.ingest(folder)
+
+    warehouse.ingest(epoch_log(folder / "new/a.txt", [60, 60]))
+
+    assert ask("select run, duration_s from runs") == [("a", 120)]
+
+
+def test_a_late_rank_joins_its_run_though_the_first_file_is_gone(warehouse, ask, folder):
+    first = rank_trace(folder, 0)
+    warehouse.ingest(first)
+    first.unlink()
+
+    assert len(warehouse.ingest(rank_trace(folder, 1)).updated) == 1
+    assert ask("select ranks, warnings::varchar like '%missing%' from runs") == [(2, False)]
+    assert ask("select rank, count(*) from spans group by 1 order by 1") == [(0, 6), (1, 6)]
+
+
+def test_a_late_monitor_joins_its_log(warehouse, ask, folder):
+    warehouse.ingest(epoch_log(folder / "a.txt"))
+    warehouse.ingest(gpu_monitor(folder / "gpu.csv"), timezone="UTC")
+    assert ask("select run, count(*) from device_samples group by run") == [("a", 3)]
+
+
+def test_a_second_log_leaves_the_first_its_monitors(warehouse, ask, folder):
+    epoch_log(folder / "a.txt")
+    gpu_monitor(folder / "gpu.csv")
+    warehouse.ingest(folder)
+
+    epoch_log(folder / "b.txt", [5])
+
+    assert warehouse.ingest(folder).added == ["b"]
+    assert ask("select count(*) from sources group by run_id order by 1") == [(1,), (2,)]
+
+
+def test_an_overwritten_log_makes_a_new_run_without_the_old_monitors(warehouse, ask, folder):
+    epoch_log(folder / "a.txt", [60])
+    gpu_monitor(folder / "gpu.csv")
+    warehouse.ingest(folder)
+
+    epoch_log(folder / "a.txt", [90])
+    warehouse.ingest(folder)
+    warehouse.ingest(folder)
+
+    assert ask(
+        "select duration_s, count(*) from runs join sources using (run_id) group by 1 order by 1"
+    ) == [(60, 2), (90, 1)]
+
+
+def test_ranks_overwritten_one_at_a_time_end_as_two_whole_runs(warehouse, ask, folder):
+    warehouse.ingest(pipeline_trace(folder))
+    for rank in (0, 1):
+        rank_trace(folder, rank, start_us=START_US + 10**11, forward_us=300_000)
+        warehouse.ingest(folder)
+
+    assert ask(
+        "select round(sum(compute_s), 6) from rank_utilisation group by run_id order by 1"
+    ) == [(1.6,), (2.4,)]
+
+
+def test_a_second_job_under_one_run_name_is_a_second_run(warehouse, ask, folder):
+    warehouse.ingest(rank_trace(folder / "a", 0), run="job")
+    warehouse.ingest(rank_trace(folder / "b", 1), run="job")
+    warehouse.ingest(pipeline_trace(folder / "c", steps=5), run="job")
+    assert ask("select run, ranks from runs order by 1") == [("job", 2), ("job-2", 2)]
+
+
+def test_a_scheduled_pass_opens_no_unchanged_file(store, folder, monkeypatch):
+    pipeline_trace(folder / "traces")
+    epoch_log(folder / "a.txt")
+    (folder / "notes.txt").write_text("unrelated")
+    (folder / "bad.json.gz").write_bytes(gzip.compress(b"[]")[:12])
+    first = scheduled_pass(store, folder)
+    monkeypatch.setattr("tracker.ingest.staging.stage_file", lambda file, _: pytest.fail(str(file)))
+
+    again = scheduled_pass(store, folder)
+
+    assert (len(again.unchanged), again.skipped, again.failed) == (2, first.skipped, first.failed)
+
+
+def test_by_hand_a_change_is_found_even_with_the_same_size_and_time(warehouse, folder):
+    log = epoch_log(folder / "a.txt", [61])
+    warehouse.ingest(log)
+    before = log.stat()
+    os.utime(epoch_log(log, [62]), ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert warehouse.ingest(log).added == ["a-2"]
+
+
+def test_a_deleted_run_comes_back_only_by_hand(warehouse, store, folder):
+    log = epoch_log(folder / "a.txt", [60], total=False)
+    scheduled_pass(store, folder)
+    warehouse.delete("a")
+
+    assert scheduled_pass(store, folder).added == []
+    epoch_log(log, [60, 60])
+    assert scheduled_pass(store, folder).added == []
+    assert warehouse.ingest(folder).added == ["a"]
+    assert warehouse.check().empty

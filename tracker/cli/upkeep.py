@@ -1,0 +1,106 @@
+"""`tracker edit`, `delete`, `check` and `backup`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tracker.cli.common import assignments_option, format_option, pass_warehouse, print_rows
+from tracker.cli.output import printable, tabulated
+from tracker.errors import TrackerError, UsageError
+from tracker.reports.listing import list_runs
+from tracker.results import Table, counted
+
+if TYPE_CHECKING:
+    from tracker.api import Warehouse
+
+RUNS_SHOWN = 20
+
+
+@click.command()
+@click.argument("refs", metavar="REF...", nargs=-1, required=True)
+@click.option("--experiment", help="Move the runs to this experiment.")
+@click.option("--name", help="Rename the run.")
+@assignments_option("--param", "params", help="Set a parameter. Repeatable.")
+@click.option("--tag", "tags", multiple=True, help="Add a tag. Repeatable.")
+@click.option("--untag", multiple=True, help="Remove a tag. Repeatable.")
+@click.option("--note", help="Replace the note.")
+@click.option("--instance", metavar="TYPE", help="The machine type, which gives the price.")
+@click.option("--instance-count", metavar="N", type=int, help="How many machines.")
+@click.option("--spot/--on-demand", default=None, help="Which price applies.")
+@click.option("--cluster", metavar="NAME", help="The cluster that the runs ran on.")
+@pass_warehouse
+def edit(warehouse: Warehouse, refs: tuple[str, ...], **changes: Any) -> None:
+    """Correct runs' names, parameters, hardware, tags and notes.
+
+    \b
+    Example: tracker edit gpipe --instance p3.2xlarge --instance-count 8 --tag baseline
+    """
+    click.echo(f"Edited {counted(len(warehouse.edit(*refs, **changes)), 'run')}.")
+
+
+@click.command()
+@click.argument("refs", metavar="REF...", nargs=-1, required=True)
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@pass_warehouse
+def delete(warehouse: Warehouse, refs: tuple[str, ...], yes: bool) -> None:
+    """Delete runs for good, and free their space.
+
+    Scheduled ingestion will not bring them back. Your own files are not touched.
+
+    \b
+    Example: tracker delete gpipe@0/smoke-test
+    """
+    doomed = list_runs(warehouse._store(), refs)
+    if not yes:
+        brief = doomed.without("run_id", "params", "note").without_empty_columns()
+        click.echo(tabulated(Table(brief.columns, brief.rows[:RUNS_SHOWN])), err=True)
+        try:
+            click.confirm(f"Delete {counted(len(doomed.rows), 'run')}?", abort=True, err=True)
+        except click.Abort:
+            raise TrackerError("Nothing was deleted. Answer y, or pass --yes.") from None
+    # By id, so that a run that arrived while the question was open is not taken along.
+    deleted = warehouse.delete(*(run["run_id"] for run in doomed.dicts()))
+    click.echo(f"Deleted {counted(len(deleted), 'run')}.")
+
+
+@click.command()
+@click.option("--clean", is_flag=True, help="Remove what interrupted commands left behind.")
+@format_option
+@pass_warehouse
+def check(warehouse: Warehouse, clean: bool, output_format: str) -> None:
+    """Verify references and checksums.
+
+    The exit status is 1 if there is a problem. Leftovers alone are none.
+
+    \b
+    Example: tracker check --clean
+    """
+    findings = Table.of_frame(warehouse.check(clean=clean))
+    problems = sum(finding["kind"] == "problem" for finding in findings.dicts())
+    if output_format != "table":
+        print_rows(findings, output_format)
+    else:
+        for kind, subject, message in findings.rows:
+            click.echo(printable(f"{kind.capitalize()}: {subject}\n  {message}"))
+        click.echo(f"{counted(problems, 'problem')} found." if problems else "No problems found.")
+    if problems:
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", required=False)
+@click.option("--output", metavar="DIR", help="The same as the argument.")
+@pass_warehouse
+def backup(warehouse: Warehouse, folder: str | None, output: str | None) -> None:
+    """Copy the warehouse to a new folder, even while it is written to.
+
+    The copy is a warehouse itself, and works wherever you put it.
+
+    \b
+    Example: tracker backup /mnt/backups/2026-03-01
+    """
+    if bool(folder) == bool(output):
+        raise UsageError("Name one folder for the copy: tracker backup DIR")
+    click.echo(f"Backed up to {warehouse.backup(folder or str(output))}.")

@@ -1,0 +1,1 @@
+"""Looking after a warehouse: deleting, checking and backing up."""

@@ -1,0 +1,65 @@
+"""A consistent copy of a warehouse, made while others go on writing to it."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tracker.errors import TrackerError
+from tracker.progress import progress
+from tracker.store import Store, kept, parquet
+from tracker.store.durable import flush
+from tracker.store.layout import Layout
+
+
+def backup(store: Store, output: Path) -> Path:
+    """The copy appears whole or not at all."""
+    store.require()
+    output = output.expanduser().resolve()
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise TrackerError(f"{output} already exists. Name a new or empty folder for the backup.")
+    draft = output.with_name(f".{output.name}.{os.getpid()}.partial")
+    try:
+        with _frozen(store) as frozen:
+            for path in progress([p for p in frozen.rglob("*") if p.is_file()], "Copying"):
+                copy = draft / path.relative_to(frozen)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                flush(Path(shutil.copyfile(path, copy)))
+        for folder in [draft, *(path for path in draft.rglob("*") if path.is_dir())]:
+            flush(folder)
+        draft.replace(output)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    flush(output.parent)
+    Store(output).republish()
+    return output
+
+
+@contextmanager
+def _frozen(store: Store) -> Iterator[Path]:
+    """The warehouse at one moment. Its files never change, so links to them are enough."""
+    layout = store.layout
+    with store.staging() as scratch:
+        frozen = Layout(scratch / "frozen")
+        frozen.root.mkdir()
+        with store.lock("write"):
+            with store.writing() as connection:
+                files = parquet.files_of(connection, layout) | kept.copies_of(connection, layout)
+            shutil.copyfile(layout.database, frozen.database)
+            for path in files:
+                _link(path, frozen.root / path.relative_to(layout.root))
+        for path in [layout.settings, *layout.user_views.glob("*.sql")]:
+            if path.is_file():
+                _link(path.resolve(), frozen.root / path.relative_to(layout.root))
+        yield frozen.root
+
+
+def _link(path: Path, link: Path) -> None:
+    if not path.exists():
+        raise TrackerError(f"{path} is missing, so no backup was made. Run `tracker check`.")
+    link.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        link.hardlink_to(path)
+    except OSError:  # not every file system has hard links
+        shutil.copyfile(path, link)

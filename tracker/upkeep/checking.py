@@ -1,0 +1,118 @@
+"""Verifying references and checksums, and finding what interrupted commands left behind."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock, Timeout
+
+from tracker.bulk import COLUMNS
+from tracker.errors import TrackerError
+from tracker.progress import progress
+from tracker.store import Store, kept, parquet
+from tracker.store.connections import Connection, fetch_column, fetch_rows
+from tracker.store.durable import sha256_of
+from tracker.store.inserts import run_tables
+from tracker.store.layout import Layout
+from tracker.store.refs import full_name
+
+
+class Finding(NamedTuple):
+    # problem, leftover or removed
+    kind: str
+    subject: str
+    message: str
+
+
+def check(store: Store, *, clean: bool = False) -> list[Finding]:
+    """Checksums are taken without a lock, so that ingestion goes on meanwhile."""
+    store.require()
+    with store.reading() as connection:
+        problems = list(_broken_references(connection))
+        suspects = set(_damaged_files(connection, store.layout))
+    with store.lock("write"), store.lock("staging"), store.reading() as connection:
+        in_use = _files_in_use(connection, store.layout)
+        # A run may have been replaced or deleted while its files were being read.
+        problems += sorted(finding for finding in suspects if Path(finding.subject) in in_use)
+        leftovers = [*_unused_files(connection, store.layout, in_use), *_dead_staging(store.layout)]
+        for path in leftovers if clean else []:
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                parquet.remove([path])
+    kind, advice = (
+        ("removed", "") if clean else ("leftover", " `tracker check --clean` removes it.")
+    )
+    return problems + [Finding(kind, str(path), f"No run needs it.{advice}") for path in leftovers]
+
+
+def _broken_references(connection: Connection) -> Iterator[Finding]:
+    restore = "Restore the warehouse from a backup."
+    for table in run_tables(connection):
+        orphans = f"select run_id from store.{table} where run_id is not null"
+        for run_id in fetch_column(connection, f"{orphans} except select run_id from store.runs"):
+            yield Finding("problem", run_id, f"Rows of {table} belong to no run. {restore}")
+    for run in fetch_rows(
+        connection, "from store.runs anti join store.versions using (experiment, version)"
+    ):
+        yield Finding("problem", full_name(run), f"Its version is missing. {restore}")
+    for run_id in fetch_column(
+        connection, "select run_id from store.runs group by run_id having count(*) > 1"
+    ):
+        yield Finding("problem", run_id, f"The run is stored twice. {restore}")
+
+
+def _damaged_files(connection: Connection, layout: Layout) -> Iterator[Finding]:
+    files = fetch_rows(connection, "from store.bulk_files join store.runs using (run_id)")
+    for file in progress(files, "Checking Parquet files"):
+        path = layout.parquet(file["table_name"], file["run_id"], file["file_name"])
+        if not path.is_file() or _checksum(path) != file["sha256"]:
+            yield Finding(
+                "problem",
+                str(path),
+                f"This Parquet file of {full_name(file)} is {_state(path)}. `tracker reingest "
+                f"{file['run_id'][:12]}` rebuilds a run that has sources; else delete the run.",
+            )
+    copies = "select sha256, min(path) from store.sources where sha256 is not null group by sha256"
+    for sha256, source in progress(connection.execute(copies).fetchall(), "Checking sources"):
+        path = layout.kept_copy(sha256)
+        try:
+            kept.restore(path, sha256)
+        except TrackerError:
+            message = f"The kept copy of {source} is {_state(path)}. Restore it from a backup."
+            yield Finding("problem", str(path), message)
+
+
+def _checksum(path: Path) -> str | None:
+    with contextlib.suppress(OSError):
+        return sha256_of(path)
+    return None
+
+
+def _state(path: Path) -> str:
+    return "damaged" if path.exists() else "missing"
+
+
+def _files_in_use(connection: Connection, layout: Layout) -> set[Path]:
+    return parquet.files_of(connection, layout) | kept.copies_of(connection, layout)
+
+
+def _unused_files(connection: Connection, layout: Layout, in_use: set[Path]) -> list[Path]:
+    recent = "select path from store.retired_files where retired_at > now() - interval 1 day"
+    retired = {layout.root / path for path in fetch_column(connection, recent)}
+    folders = [layout.sources, *(layout.root / table for table in COLUMNS)]
+    present = {path for folder in folders for path in folder.glob("*/*")}
+    return sorted(present - in_use - retired)
+
+
+def _dead_staging(layout: Layout) -> Iterator[Path]:
+    for path in sorted(layout.staging.glob("*")):
+        try:
+            if (path / "in-use").exists():
+                with FileLock(path / "in-use", blocking=False):
+                    pass
+        except Timeout:
+            continue
+        yield path
