@@ -1,0 +1,1 @@
+from tests.sshd import running_sshd, sshd  # noqa: F401

@@ -1,0 +1,123 @@
+import subprocess
+import time
+
+import paramiko
+import pytest
+
+from tests.sshd import make_key, serving
+from tracker.errors import UsageError
+from tracker.remote.config import SshConfig
+from tracker.remote.errors import HostError
+from tracker.remote.ssh import SshMachine
+
+
+@pytest.fixture
+def greet(sshd, tmp_path):
+    """Runs a command on a host, with these settings on top of the server's ssh_config."""
+
+    def greet(host="node1", settings="", key=sshd.key):
+        config = tmp_path / "config"
+        config.write_text(sshd.client_settings(settings).replace(str(sshd.key), str(key)))
+        with SshMachine(host, SshConfig(config)) as machine:
+            return machine.run("printf hello")
+
+    return greet
+
+
+@pytest.fixture
+def knowing(sshd, greet, tmp_path):
+    def greet_with_known_hosts(text):
+        (tmp_path / "known hosts").write_text(text)
+        return greet(settings=f'UserKnownHostsFile "{tmp_path}/known hosts"')
+
+    return greet_with_known_hosts
+
+
+def test_user_and_port_in_the_name_outrank_the_file(sshd, greet):
+    assert greet(f"{sshd.user}@dead:{sshd.port}", "User nobody") == "hello"
+
+
+def test_the_default_file_with_includes_and_comments(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("TRACKER_SSH_CONFIG", raising=False)
+    (tmp_path / ".ssh/more").mkdir(parents=True)
+    (tmp_path / ".ssh/more/lab").write_text("Host gpu*\n  HostName %h.lab\n  Port=2200 # odd\n")
+    (tmp_path / ".ssh/config").write_text("Include more/*\nUser ada\r\n")
+    gpu, other = SshConfig().target("gpu1"), SshConfig().target("other")
+    assert (gpu.hostname, gpu.port, gpu.user) == ("gpu1.lab", 2200, "ada")
+    assert (other.hostname, other.port, other.user) == ("other", 22, "ada")
+
+
+def test_a_missing_or_broken_file_is_named(tmp_path):
+    with pytest.raises(UsageError, match="absent"):
+        SshConfig(tmp_path / "absent")
+    (tmp_path / "broken").write_text("Port many")
+    with pytest.raises(UsageError, match=r"broken.*many"):
+        SshConfig(tmp_path / "broken").target("node1")
+
+
+def test_jumps_really_pass_through_the_jump_host(greet):
+    assert greet("far", "Host far\n ProxyJump behind,node2") == "hello"
+    with pytest.raises(HostError, match="far: cannot connect to its jump host dead"):
+        greet("far", "Host far\n ProxyJump dead")
+    with pytest.raises(HostError, match="circle"):
+        greet("far", "ProxyJump far")
+
+
+def test_proxy_command(sshd, greet):
+    assert greet(settings=f"ProxyCommand ssh -F {sshd.config} -W %h:%p node2") == "hello"
+    with pytest.raises(HostError, match="cannot connect"):
+        greet(settings="ProxyCommand false")
+
+
+def test_an_unknown_host_key_is_refused_with_advice(knowing):
+    with pytest.raises(HostError, match=r"unknown host key SHA256:.*Run `ssh -F \S+ node1` once"):
+        knowing("")
+
+
+def test_a_changed_host_key_is_refused_with_advice(sshd, knowing, tmp_path):
+    with pytest.raises(HostError, match=r"host key has changed.*ssh-keygen -R"):
+        knowing(f"[127.0.0.1]:{sshd.port} {make_key(tmp_path / 'other')}")
+
+
+def test_hashed_wildcard_and_marked_lines_of_known_hosts(sshd, knowing):
+    name, key = f"[127.0.0.1]:{sshd.port}", sshd.host_key
+    assert knowing(f"|1|broken| x y\n{paramiko.HostKeys.hash_host(name)} {key}") == "hello"
+    assert knowing(f"# note\n@cert-authority * {key}other,[127.0.0.?]:* {key}") == "hello"
+    with pytest.raises(HostError, match="unknown host key"):
+        knowing(f"*,!{name} {key}")
+    with pytest.raises(HostError, match="revoked"):
+        knowing(f"{name} {key}@revoked * {key}")
+
+
+def test_rsa_keys_on_a_host_that_also_has_others(tmp_path):
+    host_key = make_key(tmp_path / "host_rsa", "rsa")
+    with serving(tmp_path / "s", f"HostKey {tmp_path}/host_rsa") as server:
+        server.known_hosts.write_text(f"[127.0.0.1]:{server.port} {host_key}")
+        server.key.unlink()
+        server.authorized_keys.write_text(make_key(server.key, "rsa"))
+        with SshMachine("node1", SshConfig(server.config)) as machine:
+            assert machine.home == str(server.home)
+
+
+def test_a_key_with_a_passphrase_is_refused_with_advice(greet, tmp_path):
+    make_key(tmp_path / "locked", passphrase="open sesame")
+    with pytest.raises(HostError, match=r"no key was accepted.*ssh-add"):
+        greet(key=tmp_path / "locked")
+
+
+def test_keys_come_from_the_agent(sshd, greet, tmp_path, monkeypatch):
+    socket = sshd.folder / "agent"
+    monkeypatch.setenv("SSH_AUTH_SOCK", str(socket))
+    with subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.DEVNULL) as agent:
+        try:
+            while not socket.exists():
+                time.sleep(0.01)
+            subprocess.run(["ssh-add", "-q", sshd.key], check=True)
+            absent, only = tmp_path / "absent", f"IdentitiesOnly yes\nIdentityAgent {socket}"
+            assert greet(settings="IdentityAgent SSH_AUTH_SOCK", key=absent) == "hello"
+            assert greet(settings=only, key=f"{sshd.key}.pub") == "hello"
+            with pytest.raises(HostError, match="no key was accepted"):
+                greet(settings=only, key=absent)
+        finally:
+            agent.terminate()

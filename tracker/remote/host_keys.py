@@ -1,0 +1,87 @@
+"""Checks a host's key against known_hosts, which is never written.
+
+paramiko's own reader misses wildcards and fails on lines that start with a marker.
+"""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+import paramiko
+
+from tracker.remote.config import Target, split_address
+from tracker.remote.errors import HostError
+
+
+@dataclass(frozen=True)
+class KnownKey:
+    marker: str | None
+    kind: str
+    base64: str
+    file: str
+
+
+def known_keys(target: Target) -> list[KnownKey]:
+    return list(_entries(target))
+
+
+def check_host_key(
+    target: Target, offered: paramiko.PKey, known: list[KnownKey], ssh_options: list[str]
+) -> None:
+    markers = {key.marker for key in known if key.base64 == offered.get_base64()}
+    if "@revoked" in markers:
+        raise HostError(
+            f"{target.name}: its host key {offered.fingerprint} is marked as revoked in "
+            "known_hosts. Ask the host's administrator for a new one."
+        )
+    if None in markers:
+        return
+    if earlier := next((key for key in known if key.marker is None), None):
+        forget = shlex.join(["ssh-keygen", "-R", target.known_as, "-f", earlier.file])
+        raise HostError(
+            f"{target.name}: its host key has changed, to {offered.fingerprint}. Someone may be "
+            f"intercepting the connection. If the host was reinstalled, run `{forget}`, then "
+            f"`{_ssh_command(target, ssh_options)}` to accept the new key."
+        )
+    if known:
+        # ssh would trust the certificate and record nothing, so ask it for the plain key.
+        ssh_options = [*ssh_options, "-o", f"HostKeyAlgorithms={offered.get_name()}"]
+    raise HostError(
+        f"{target.name}: unknown host key {offered.fingerprint}. Run "
+        f"`{_ssh_command(target, ssh_options)}` once, check the fingerprint and accept it, "
+        f"which adds it to {target.known_hosts_files[0]}."
+    )
+
+
+def _ssh_command(target: Target, options: list[str]) -> str:
+    _, _, port = split_address(target.name)
+    address = f"ssh://{target.name.removeprefix('ssh://')}" if port else target.name
+    return shlex.join(["ssh", *options, address])
+
+
+def _entries(target: Target) -> Iterator[KnownKey]:
+    for file in target.known_hosts_files:
+        if not file.is_file():
+            continue
+        for line in file.read_text(errors="replace").splitlines():
+            fields = line.split()
+            marker = fields.pop(0) if line.lstrip().startswith("@") else None
+            if len(fields) >= 3 and _names_host(fields[0], target.known_as.lower()):
+                yield KnownKey(marker, fields[1], fields[2], str(file))
+
+
+def _names_host(patterns: str, host: str) -> bool:
+    if patterns.startswith("#"):
+        return False
+    if patterns.startswith("|1|"):
+        try:
+            return paramiko.HostKeys.hash_host(host, patterns) == patterns
+        except (ValueError, AssertionError):  # a damaged line, which ssh skips too
+            return False
+    matching = [
+        pattern
+        for pattern in patterns.lower().split(",")
+        if fnmatchcase(host, pattern.removeprefix("!").replace("[", "[[]"))
+    ]
+    return bool(matching) and not any(pattern.startswith("!") for pattern in matching)
