@@ -1,4 +1,4 @@
-"""What the readers of whole files share."""
+"""What the readers of logs share."""
 
 import re
 from collections.abc import Iterator
@@ -8,6 +8,10 @@ from typing import Any
 from tracker.errors import BadFileError
 from tracker.readers.source import SourceFile
 
+# These quote logs, or hold the code that prints them.
+NOT_A_LOG = re.compile(
+    r"\.(py|ipynb|sh|md|rst|html?|toml|ya?ml|c|cc|cpp|cu|h|js|patch|diff)$", re.I
+)
 _OBJECT_START = re.compile(r'\s*\{\s*"')
 
 

@@ -1,10 +1,12 @@
 """Lightning's `metrics.csv`, and any other table with a step or epoch column."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from tracker.readers.delimited import MISSING, DelimitedTable, TableRow, find_header, read_table
+from tracker.readers.logs.documents import NOT_A_LOG
 from tracker.readers.logs.metric_records import RecordLog, has_counter, roles_of
 from tracker.readers.reading import Reader, Reading
 from tracker.readers.source import SourceFile
@@ -12,6 +14,7 @@ from tracker.readers.source import SourceFile
 # Tables that Tracker itself writes about runs. They are no runs.
 EXPORTS = ({"instance", "time_per_epoch"}, {"run_id", "experiment", "version"})
 LONGEST_NAME = 200
+CUT_NUMBER = re.compile(r"-|-?[\d.]*\d(\.|e[-+]?)")
 
 
 def is_header(keys: list[str]) -> bool:
@@ -23,6 +26,8 @@ def is_header(keys: list[str]) -> bool:
 
 
 def recognises(source: SourceFile) -> bool:
+    if NOT_A_LOG.search(source.path.name):
+        return False
     head = source.head_text[:8192].lower()
     is_hinted = any(word in head for word in ("step", "epoch", "iter"))
     return is_hinted and "\0" not in head and _has_counted_rows(source)
@@ -43,8 +48,8 @@ def _has_counted_rows(source: SourceFile) -> bool:
 def read(source: SourceFile) -> list[Reading]:
     table = read_table(source, is_header)
     log = RecordLog("metric-csv", source)
-    if table.ends_mid_line and _is_cut_short(table):
-        log.warnings.append(f"Line {table.rows.pop().line} is cut off, so it was left out.")
+    if table.ends_mid_line:
+        log.warnings += _judge_last_row(table)
     names = _metric_names(table, source)
     columns = [
         (name, index, _cell_reader(table, index)) for index, name in enumerate(names) if name
@@ -55,10 +60,17 @@ def read(source: SourceFile) -> list[Reading]:
     return log.readings()
 
 
-def _is_cut_short(table: DelimitedTable) -> bool:
-    """A last row without a line end is trusted if it has every cell, and ends like a number."""
-    last = table.rows[-1]
-    return last.width < len(table.columns) or last.cells[-1].endswith((".", "-", "+", "e"))
+def _judge_last_row(table: DelimitedTable) -> list[str]:
+    """A writer that was stopped leaves no last line end, but neither do many editors."""
+    *earlier, last = table.rows
+    cell, lengths = last.cells[-1], [len(row.cells[-1]) for row in earlier if row.cells[-1]]
+    is_stump = bool(cell) and len(cell) + 3 < min(lengths, default=0) and table.is_number(cell)
+    if last.width < len(table.columns) or is_stump or CUT_NUMBER.fullmatch(cell):
+        table.rows.pop()
+        return [f"Line {last.line} is cut off, so it was left out."]
+    if cell and (not lengths or len(cell) < max(lengths)):
+        return [f"Line {last.line} has no line end. If it was cut off, {cell!r} lacks digits."]
+    return []
 
 
 def _metric_names(table: DelimitedTable, source: SourceFile) -> list[str]:

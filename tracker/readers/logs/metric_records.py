@@ -12,7 +12,7 @@ from tracker.readers.logs.documents import folder_name
 from tracker.readers.logs.entries import Entry
 from tracker.readers.logs.repeats import by_step
 from tracker.readers.logs.run import LogRun
-from tracker.readers.logs.timeline import add_timeline, runs_of
+from tracker.readers.logs.timeline import DURATIONS, add_timeline, runs_of
 from tracker.readers.logs.values import length, moment_ns, snake_case, unix_time, whole_number
 from tracker.readers.reading import Clock, Reading
 from tracker.readers.source import SourceFile
@@ -85,7 +85,11 @@ class RecordLog:
             record[_label(record.pop(roles["name"]))] = record.pop(roles["value"])
         split = record.get(roles.get("split", ""))
         prefix = f"{record.pop(roles['split'])}_" if isinstance(split, str) else ""
-        return {prefix + name: value for name, value in record.items() if isinstance(value, float)}
+        return {
+            name if snake_case(name) in DURATIONS else prefix + name: value
+            for name, value in record.items()
+            if isinstance(value, float)
+        }
 
     def _time(self, value: Any) -> int | None:
         """A `time` that is no date stays a metric: it may be a step's length, or the run's."""
@@ -124,7 +128,7 @@ def _label(value: Any) -> str:
 
 
 def _oldest_first(entries: list[Entry]) -> list[Entry]:
-    """A table that was sorted, newest first or by a metric, is one run and not one for each drop."""
+    """A table that was sorted, newest first or by a metric, is still one run."""
     places = [(entry.epoch or 0, by_step(entry), entry.rank or 0, entry.names) for entry in entries]
     if len(set(places)) < len(places):
         return entries

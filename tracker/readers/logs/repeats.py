@@ -38,8 +38,9 @@ class _Stretch:
     def is_completed_by(self, later: "_Stretch") -> bool:
         """Whether `later` starts with too few ranks, and the missing ones are here."""
         first = min(later.counts)
-        together = self.counts[first] + later.counts[first]
-        return first in self.counts and together <= max(later.counts.values())
+        here, there, ranks = self.counts[first], later.counts[first], max(later.counts.values())
+        # One line short is no sign: ranks that print at once garble a line now and then.
+        return here > 0 and (here + there <= ranks or 2 * there <= ranks)
 
 
 def split_runs(entries: Iterable[Entry], counter: Callable[[Entry], float]) -> list[list[Entry]]:

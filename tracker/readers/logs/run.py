@@ -117,7 +117,7 @@ class LogRun:
 def steps_reported(entries: Sequence[Entry], interval: int | None = None) -> list[Steps]:
     """From entries in step order, whose `seconds` is the mean since the entry before.
 
-    A run may resume from a checkpoint, so its first entry covers one interval, not all steps so far.
+    A run may resume from a checkpoint, so its first entry covers just one interval.
     """
     timed = [
         (e.step, e.seconds, e) for e in entries if e.step is not None and e.seconds is not None

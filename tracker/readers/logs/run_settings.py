@@ -31,6 +31,7 @@ def recognises(source: SourceFile) -> bool:
 
 def read(source: SourceFile) -> list[Reading]:
     reading = Reading("context", format=_format(source))
+    settings: Any
     if reading.format == "mlperf-scaling":
         settings = {"scaling_factor": _scaling_factor(source.json())}
     else:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from tracker.readers.logs.entries import Entry
 from tracker.readers.logs.repeats import by_step, split_runs
 from tracker.readers.logs.run import LogRun, Steps, steps_between, steps_reported
-from tracker.readers.logs.values import seconds_in
+from tracker.readers.logs.values import seconds_in, snake_case
 from tracker.records import NS_PER_S
 
 EVALUATION = re.compile(r"(?:^|[_/. ])(?:val|valid|validation|eval|test)(?:$|[_/. ])", re.I)
@@ -17,7 +17,8 @@ STEP_TIMES = dict.fromkeys(("step_s", "step_time", "step_time_s", "iter_time"), 
     "step_ms": 1000,
     "step_time_ms": 1000,
 }
-RUN_TIMES = dict.fromkeys(("duration_s", "elapsed", "elapsed_s", "_runtime", "train_runtime"), 1)
+RUN_TIMES = dict.fromkeys(("duration_s", "elapsed", "elapsed_s", "runtime", "train_runtime"), 1)
+DURATIONS = {*EPOCH_TIMES, *STEP_TIMES, *RUN_TIMES}
 # Larger than any step, so that an epoch and a step make one counter.
 _STEPS_PER_EPOCH = 10**9
 
@@ -70,10 +71,11 @@ def add_timeline(run: LogRun, started_at: int | None = None) -> None:
 
 def _durations(entries: list[Entry], units: dict[str, int]) -> list[tuple[Entry, float]]:
     names = {name for kind in {entry.names for entry in entries} for name in kind}
-    name = next((name for name in units if name in names), None)
-    if name is None:
+    spelled = {snake_case(name): name for name in names}
+    key = next((key for key in units if key in spelled), None)
+    if key is None:
         return []
-    found = ((entry, seconds_in(entry.get(name), units[name])) for entry in entries)
+    found = ((entry, seconds_in(entry.get(spelled[key]), units[key])) for entry in entries)
     return [(entry, seconds) for entry, seconds in found if seconds is not None]
 
 

@@ -12,7 +12,7 @@ from tracker.readers.logs.console.grammar import Grammar, Line, following, prece
 from tracker.readers.logs.entries import Entry
 from tracker.readers.logs.repeats import once
 from tracker.readers.logs.run import LogRun
-from tracker.readers.logs.timeline import EPOCH_TIMES, RUN_TIMES, STEP_TIMES, add_timeline, runs_of
+from tracker.readers.logs.timeline import DURATIONS, EPOCH_TIMES, add_timeline, runs_of
 from tracker.readers.logs.values import (
     CLOCK_SPAN,
     length,
@@ -28,8 +28,6 @@ from tracker.records import Status
 
 if TYPE_CHECKING:
     from tracker.readers.logs.console.descriptions import Description
-
-DURATIONS = {*EPOCH_TIMES, *STEP_TIMES, *RUN_TIMES}
 
 
 def _descriptions_for(source: SourceFile) -> list[Description]:
@@ -58,17 +56,24 @@ class Described(Grammar):
         self._entries: list[Entry] = []
         self._params: list[tuple[int, tuple[str, Any]]] = []
         self._outcomes: list[tuple[int, Status]] = []
-        # A line that names no epoch belongs to the one that was named last.
+        # A line that names no epoch belongs to the one that a heading named last.
         self._epoch: float | None = None
         self._has_zones = False
 
     def hear(self, line: Line) -> None:
+        groups: dict[str, str] = {}
         for pattern in self._description.patterns:
             # A pattern may spell out the line's start, or leave a launcher's prefix out.
             text = line.as_printed if pattern.search(line.as_printed) else line.text
             for found in pattern.finditer(text):
-                groups = {name: text.strip() for name, text in found.groupdict().items() if text}
-                self._hear_groups(line, groups)
+                caught = {name: part.strip() for name, part in found.groupdict().items() if part}
+                if "name" in caught and "value" in caught:
+                    name, value = caught.pop("name"), caught.pop("value")
+                    # Such a pattern catches words as well, which are no metrics.
+                    caught |= {name: value} if number(value) is not None else {}
+                groups |= caught
+        if groups:
+            self._hear_groups(line, groups)
         for status in ("finished", "failed"):
             closing = getattr(self._description, status)
             if closing and (closing.search(line.as_printed) or closing.search(line.text)):
@@ -78,14 +83,14 @@ class Described(Grammar):
         for name in [name for name in groups if name.startswith("param_")]:
             setting = name.removeprefix("param_"), parameter(groups.pop(name))
             self._params.append((line.number, setting))
-        if "name" in groups and "value" in groups:
-            groups[groups.pop("name")] = groups.pop("value")
         at = self._time(line, groups.pop("time")) if "time" in groups else None
         values = {name: self._number(line, name, text) for name, text in groups.items()}
-        self._epoch = length(values.pop("epoch", self._epoch))
+        epoch = length(values.pop("epoch", self._epoch))
+        if "epoch" in groups and not values:
+            self._epoch = epoch
         step, rank = whole_number(values.pop("step", None)), whole_number(values.pop("rank", None))
         if values or at is not None:
-            entry = Entry(values, line=line.number, step=step, epoch=self._epoch, rank=rank, at=at)
+            entry = Entry(values, line=line.number, step=step, epoch=epoch, rank=rank, at=at)
             self._entries.append(entry)
 
     def _number(self, line: Line, name: str, text: str) -> float:

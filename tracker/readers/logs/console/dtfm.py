@@ -74,10 +74,8 @@ def _run_of(job: _Job) -> LogRun:
     # Ranks end an iteration together, so the lowest speaks for all.
     timed = enumerate(job.iterations[ranks[0]], 1)
     run.steps = [Steps(step, 1, entry.get("iteration_s") or 0) for step, entry in timed]
-    if len(ranks) == 1:
-        run.rank = ranks[0]
-    else:
-        run.facts.ranks = len(ranks)
+    # Two files that start at the same rank are two jobs.
+    run.rank, run.facts.ranks = ranks[0], len(ranks)
     # Only the first pipeline stage prints the closing line.
     if job.closing or ranks[0] == 0:
         run.facts.status = "finished" if job.closing else "incomplete"

@@ -58,12 +58,12 @@ class EpochText(Grammar):
         super().__init__(source)
         self._sections = [_Section()]
         self._unreadable: list[tuple[int, Line]] = []
-        self._has_fractions = False
+        self._fractions_seen: set[bool] = set()
 
     def hear(self, line: Line) -> None:
         if found := EPOCH.search(line.text):
             epoch, seconds = int(found[1]), span_seconds(found[2])
-            self._has_fractions |= "." in found[2]
+            self._fractions_seen.add("." in found[2])
             entry = Entry({}, line=line.number, epoch=epoch, rank=line.rank, seconds=seconds)
             self._section(opening=epoch <= 1 and not line.rank).epochs.append(entry)
         elif found := TOTAL.search(line.text):
@@ -80,7 +80,8 @@ class EpochText(Grammar):
         return self._sections[-1]
 
     def is_whole(self, text: str) -> bool:
-        ending = r"\.\d{6}$" if self._has_fractions else r":\d\d(\.\d{6})?$"
+        in_whole_seconds = self._fractions_seen == {False}
+        ending = r":\d\d(\.\d{6})?$" if in_whole_seconds else r"\.\d{6}$"
         return re.search(ending, text) is not None
 
     def runs(self) -> list[LogRun]:

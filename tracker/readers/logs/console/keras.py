@@ -51,7 +51,10 @@ class Keras(Grammar):
 
     def is_whole(self, text: str) -> bool:
         # Values have four decimals, and only those that start with a digit above 0 an exponent.
-        return re.search(r"(: -?(0|[1-9]\d+)\.\d{4}|e[-+]\d\d|[a-z])$", text) is not None
+        return (
+            re.search(r"(: -?(0|[1-9]\d+)\.\d{4}|e[-+]\d\d|/step|/epoch|stopping)$", text)
+            is not None
+        )
 
     def runs(self) -> list[LogRun]:
         fits = [

@@ -155,7 +155,7 @@ def _samples_trained(run: LogRun, events: list[Event], stop: Event | None) -> in
     if stated and size and stop and stated.at >= stop.at:
         params = run.facts.params
         counts_tokens = params.get("submission_benchmark") == "gpt3"
-        return size // (counts_tokens and whole_number(params.get("max_sequence_length")) or 1)
+        return size // ((counts_tokens and whole_number(params.get("max_sequence_length"))) or 1)
     if "epoch_stop" not in last:
         return None
     reached = length(last["epoch_stop"].label.get("epoch_num")) or 0.0

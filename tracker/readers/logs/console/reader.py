@@ -8,12 +8,13 @@ from tracker.readers.logs.console.described import described_grammars, is_named_
 from tracker.readers.logs.console.dlio import Dlio
 from tracker.readers.logs.console.dtfm import DtFm
 from tracker.readers.logs.console.epoch_text import EpochText
+from tracker.readers.logs.console.grammar import Grammar, Line, following
 from tracker.readers.logs.console.hugging_face import HuggingFace
 from tracker.readers.logs.console.keras import Keras
 from tracker.readers.logs.console.megatron import Megatron
-from tracker.readers.logs.console.mlperf import MlPerf
-from tracker.readers.logs.console.grammar import Grammar, Line, following
 from tracker.readers.logs.console.mixing import mixed
+from tracker.readers.logs.console.mlperf import MlPerf
+from tracker.readers.logs.documents import NOT_A_LOG
 from tracker.readers.logs.run import LogRun
 from tracker.readers.reading import Reader, Reading
 from tracker.readers.source import SourceFile
@@ -32,10 +33,6 @@ GRAMMARS: list[type[Grammar]] = [
 
 # Output can open with any amount of shell chatter, so files with these names are read to the end.
 LOG_NAME = re.compile(r"\.(log|out|err|txt|[oe]\d+)\b|^(std(out|err)|log|output)\b", re.I)
-# These quote logs, or hold the code that prints them.
-NOT_A_LOG = re.compile(
-    r"\.(py|ipynb|sh|md|rst|html?|toml|ya?ml|c|cc|cpp|cu|h|js|patch|diff)$", re.I
-)
 JSON_DOCUMENT = re.compile(r'\s*(\[\s*)?\{\s*"')
 COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # From srun, torchrun, mpirun and pdsh: `3: `, `[rank3]:`, `[1,3]<stdout>:`, `node-7: `.
