@@ -20,6 +20,8 @@ select
     host,
     sampled_at,
     if(name = 'read_bytes_per_s', 'read', 'write') as direction,
-    value * interval_s as bytes
+    -- A long gap means that the monitor was not running.
+    value * least(interval_s, 3 * median(interval_s) over (partition by run_id, source, device))
+        as bytes
 from rates
 qualify layered = bool_and(layered) over (partition by run_id, source, host)

@@ -16,3 +16,4 @@ select
 from _runs
 where origin = 'measured'
 group by all
+order by experiment, month

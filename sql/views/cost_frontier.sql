@@ -1,6 +1,6 @@
 -- One row per workload and hardware it was measured on: time against cost for one unit of work.
 -- Rows compare when they share experiment, workload and unit.
--- workload: the runs' model, benchmark, dataset and images parameters; NULL if they have none.
+-- workload: the runs' model, MLPerf benchmark, dataset and images; NULL if they name none.
 -- unit: what is timed: an epoch, else a sample, else a median step, else a whole finished run.
 -- instance_type: the kind of machine.
 -- instance_count: how many of them.
@@ -13,7 +13,7 @@ with paces as (
     select
         r.*,
         nullif(concat_ws(
-            ' ', r.params ->> 'model', r.params ->> 'benchmark', r.params ->> 'dataset',
+            ' ', r.params ->> 'model', r.params ->> 'submission_benchmark', r.params ->> 'dataset',
             (r.params ->> 'images') || ' images'
         ), '') as workload,
         case
@@ -51,3 +51,4 @@ select
     and duration_s = min(duration_s) over (partition by experiment, workload, unit order by cost_usd)
         as on_frontier
 from choices
+order by experiment, workload, unit, duration_s

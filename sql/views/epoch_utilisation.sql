@@ -84,3 +84,4 @@ left join gpus as g using (run_id, epoch)
 left join machines as m using (run_id, epoch)
 left join traffic as t using (run_id, epoch)
 left join bases as b using (run_id)
+order by e.experiment, e.version, e.run, e.epoch

@@ -71,3 +71,4 @@ asof left join _timed_epochs as e on s.run_id = e.run_id and s.started_at >= e.s
 left join traffic as t
     on s.run_id = t.run_id and s.started_at = t.started_at and s.host is not distinct from t.host
 left join whole_runs as w on s.run_id = w.run_id
+order by r.experiment, r.version, r.run, s.started_at

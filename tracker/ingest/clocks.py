@@ -4,29 +4,26 @@ Files that are in UTC already are the anchor. Local times follow, logs before mo
 up with what was placed before it. Times with no date come last, and take the day of the others.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, date, timedelta, tzinfo
 
+from tracker.ingest.shifting import convert_to_utc, shift
 from tracker.ingest.zones import (
     DAY_NS,
-    HOUR_NS,
     Stretch,
     fixed_zone,
     infer_offset,
     offset_at,
     parse_timezone,
-    series_to_utc,
 )
 from tracker.readers import Reading
 from tracker.readers.monitors.bpftrace import ALIGNMENT_TABLE
-from tracker.records import NS_PER_S, Rows, as_dicts
+from tracker.records import Row, as_dicts
 
 # A local time below this has no date: it counts from the midnight before the file's first row.
 _UNDATED_NS = 365 * DAY_NS
 _ADVICE = "Give --timezone to set it."
-
-Times = list[int | None]
+_STRAY = "Check that they belong to it."
 
 
 def put_on_one_clock(readings: list[Reading], timezone: str | None, file_time_ns: int) -> list[str]:
@@ -37,7 +34,6 @@ def put_on_one_clock(readings: list[Reading], timezone: str | None, file_time_ns
     alignments = [
         row for reading in readings for row in as_dicts(reading.tables.pop(ALIGNMENT_TABLE, []))
     ]
-    alignments = [row for row in alignments if row["dense"]] or alignments
     timed = [(reading, stretch) for reading in readings if (stretch := _stretch(reading))]
     if clock.given:
         clock.notes += _spot_logs_in_utc(timed, clock.given)
@@ -49,9 +45,7 @@ def put_on_one_clock(readings: list[Reading], timezone: str | None, file_time_ns
         elif reading.clock == "local":
             clock.place_undated(reading, stretch, to_wall_ns=0)
         elif reading.clock == "boot" and alignments:
-            # Hosts differ in uptime, so the nearest alignment is this host's.
-            nearest = min(alignments, key=lambda row: abs(row["boot_ns"] - stretch.first_ns))
-            clock.place_undated(reading, stretch, nearest["to_wall_ns"])
+            clock.place_undated(reading, stretch, _to_wall_ns(reading, stretch, alignments))
         elif reading.clock == "boot":
             clock.notes.append(
                 "The I/O traces count from the host's boot, so their calls have no time of day. "
@@ -60,14 +54,26 @@ def put_on_one_clock(readings: list[Reading], timezone: str | None, file_time_ns
     return list(dict.fromkeys(clock.notes))
 
 
+def _to_wall_ns(trace: Reading, stretch: Stretch, alignments: list[Row]) -> int:
+    """The alignment of the trace's own host. Hosts that are not named differ in uptime."""
+    host = next(iter(trace.facts.hosts or []), None)
+
+    def remoteness(row: Row) -> tuple[bool, bool, int]:
+        return row["host"] != host, not row["dense"], abs(row["boot_ns"] - stretch.first_ns)
+
+    to_wall_ns: int = min(alignments, key=remoteness)["to_wall_ns"]
+    return to_wall_ns
+
+
 def _spot_logs_in_utc(timed: list[tuple[Reading, Stretch]], zone: tzinfo) -> list[str]:
     """Some programs log UTC without saying so, while the host's monitors keep its zone."""
     local = [(reading, stretch) for reading, stretch in timed if reading.clock == "local"]
     monitors = [stretch for reading, stretch in local if reading.role == "monitor"]
     notes = []
     for reading, stretch in local:
-        in_zone = any(stretch.meets(monitor) for monitor in monitors)
-        if not in_zone and any(stretch.meets(_in_utc(monitor, zone)) for monitor in monitors):
+        in_utc = [_in_utc(monitor, zone) for monitor in monitors]
+        fits = stretch.matches if any(map(stretch.meets, monitors)) else stretch.meets
+        if reading.role != "monitor" and any(map(fits, in_utc)) and not any(map(fits, monitors)):
             reading.clock = "utc"
             notes.append(f"The log fits the monitors if it is in UTC and they are in {zone}.")
     return notes
@@ -88,6 +94,9 @@ class _RunClock:
     anchor: Stretch | None = None
     # The zones of the files placed so far, latest first.
     zones: list[tzinfo] = field(default_factory=list)
+    # Monitors on unknown clocks say nothing about each other's zones: they may have run in turn.
+    only_local_monitors: bool = False
+    has_monitor_zone: bool = False
     notes: list[str] = field(default_factory=list)
 
     def anchor_on(self, reading: Reading) -> None:
@@ -101,21 +110,16 @@ class _RunClock:
 
     def place_local(self, reading: Reading, local: Stretch) -> None:
         if reading.role == "monitor" and (swap_ns := self._day_month_swap(local)):
-            _shift(reading, swap_ns)
+            shift(reading, swap_ns)
             local = local.shifted(swap_ns)
             self.notes.append("A monitor's date fits the run with the day first, and was read so.")
-        zone = self._zone_of(reading, local)
-        offsets = {offset_at(ns, zone) for ns in _days_around(local)}
-        if len(offsets) == 1:
-            _shift(reading, -offsets.pop())
-        else:
-            _convert_across_a_change(reading, zone, local)
+        convert_to_utc(reading, self._zone_of(reading, local), local)
         self.anchor_on(reading)
 
     def place_undated(self, reading: Reading, stretch: Stretch, to_wall_ns: int) -> None:
         to_wall_ns += self._days_to_add(reading, stretch.shifted(to_wall_ns)) * DAY_NS
         local = stretch.shifted(to_wall_ns)
-        _shift(reading, to_wall_ns - offset_at(local.first_ns, self._zone_of(reading, local)))
+        shift(reading, to_wall_ns - offset_at(local.first_ns, self._zone_of(reading, local)))
         self.anchor_on(reading)
 
     def _days_to_add(self, reading: Reading, wall: Stretch) -> int:
@@ -142,38 +146,47 @@ class _RunClock:
         return swap_ns if infer_offset(local.shifted(swap_ns), self.anchor) else 0
 
     def _zone_of(self, reading: Reading, local: Stretch) -> tzinfo:
-        zone = self._choose_zone(reading, local)
-        self.zones.insert(0, zone)
-        return zone
-
-    def _choose_zone(self, reading: Reading, local: Stretch) -> tzinfo:
-        expected = [self.given, *self.zones] if self.given else self.zones
-        if self.anchor is None:
+        if self.anchor is None or self.only_local_monitors:
+            zone = self.given or UTC
+            self.only_local_monitors = reading.role == "monitor"
             if not self.given:
                 self.notes.append(f"Times have no zone, and were taken as UTC. {_ADVICE}")
-            return self.given or UTC
-        for zone in expected:
-            if _in_utc(local, zone).meets(self.anchor):
-                return zone
-        fallback = next(iter(expected), UTC)
-        if reading.role != "monitor" and expected:
-            return fallback
-        inferred = infer_offset(local, self.anchor)
-        if inferred is None:
-            self.notes.append(
-                "Some files do not overlap the rest of the run in any time zone; their times "
-                f"were taken as {fallback}. Check that they belong to this run."
-            )
-            return fallback
-        zone = fixed_zone(inferred.offset_ns)
-        if self.given:
-            self.notes.append(
-                f"In {self.given} some files miss the rest of the run. They line up with it as "
-                f"{zone}, which was used for them."
-            )
+        elif self.given:
+            zone = self._check_given(self.given, local, self.anchor)
+        elif reading.role == "monitor" or not self.zones:
+            zone = self._infer(local, self.anchor)
         else:
-            doubt = "" if inferred.certain else f" Other zones fit as well. {_ADVICE}"
-            self.notes.append(f"Inferred the time zone {zone} from a neighbouring log.{doubt}")
+            zone = self.zones[0]
+        self.zones.insert(0, zone)
+        self.has_monitor_zone |= reading.role == "monitor"
+        return zone
+
+    def _check_given(self, given: tzinfo, local: Stretch, anchor: Stretch) -> tzinfo:
+        if _in_utc(local, given).meets(anchor):
+            return given
+        if local.matches(anchor):
+            self.notes.append(f"Some files fit the run in UTC but not in {given}, so they are UTC.")
+            return UTC
+        inferred = infer_offset(local, anchor)
+        advice = f"They would in {fixed_zone(inferred.offset_ns)}." if inferred else _STRAY
+        self.notes.append(f"In {given} some files do not overlap the rest of the run. {advice}")
+        return given
+
+    def _infer(self, local: Stretch, anchor: Stretch) -> tzinfo:
+        """A zone that another file of the run has is kept, unless the evidence is plain."""
+        inferred = infer_offset(local, anchor)
+        is_plain = inferred is not None and local.shifted(-inferred.offset_ns).matches(anchor)
+        for zone in self.zones:
+            moved = _in_utc(local, zone)
+            if moved.matches(anchor) or (moved.meets(anchor) and not is_plain):
+                return zone
+        if inferred is None or (self.has_monitor_zone and not is_plain):
+            zone = next(iter(self.zones), UTC)
+            self.notes.append(f"Some files do not overlap the rest of the run in {zone}. {_STRAY}")
+            return zone
+        zone = fixed_zone(inferred.offset_ns)
+        doubt = "" if inferred.certain else f" Other zones fit as well. {_ADVICE}"
+        self.notes.append(f"Inferred the time zone {zone} from a neighbouring log.{doubt}")
         return zone
 
 
@@ -186,58 +199,3 @@ def _stretch(reading: Reading) -> Stretch | None:
 
 def _in_utc(local: Stretch, zone: tzinfo) -> Stretch:
     return local.shifted(-offset_at(local.first_ns, zone))
-
-
-def _days_around(local: Stretch) -> list[int]:
-    return [
-        *range(local.first_ns - 2 * HOUR_NS, local.last_ns, DAY_NS),
-        local.last_ns + 2 * HOUR_NS,
-    ]
-
-
-def _shift(reading: Reading, ns: int) -> None:
-    if ns:
-        _rewrite(reading, lambda times: [None if at is None else at + ns for at in times], ns)
-
-
-def _convert_across_a_change(reading: Reading, zone: tzinfo, local: Stretch) -> None:
-    """For a file that was written while the clocks went forward or back."""
-    moments: list[int] = []
-
-    def convert(times: Times) -> Times:
-        converted = series_to_utc(times, zone)
-        moments.extend(moment for moment in converted if moment is not None)
-        return converted
-
-    if reading.role == "monitor" and reading.tables:
-        # Its ends come from its rows: only their order tells a repeated hour's passes apart.
-        reading.first_ns = reading.last_ns = None
-    _rewrite(reading, convert, -offset_at(local.first_ns, zone))
-    reading.first_ns, reading.last_ns = min(moments), max(moments)
-    wall_s = (local.last_ns - local.first_ns) / NS_PER_S
-    if abs((reading.facts.duration_s or -1) - wall_s) < 1:
-        reading.facts.duration_s = (reading.last_ns - reading.first_ns) / NS_PER_S
-
-
-def _rewrite(reading: Reading, convert: Callable[[Times], Times], bulk_shift_ns: int) -> None:
-    reading.tables = {name: _rewritten(rows, convert) for name, rows in reading.tables.items()}
-    (reading.first_ns,) = convert([reading.first_ns])
-    (reading.last_ns,) = convert([reading.last_ns])
-    (reading.facts.started_at,) = convert([reading.facts.started_at])
-    for bulk in reading.bulk:
-        bulk.offset_ns += bulk_shift_ns
-
-
-def _rewritten(rows: Rows, convert: Callable[[Times], Times]) -> Rows:
-    if isinstance(rows, list):
-        for name in {name for row in rows for name in row if name.endswith("_at")}:
-            for row, moment in zip(rows, convert([row.get(name) for row in rows]), strict=True):
-                row[name] = moment
-        return rows
-    import pyarrow as pa
-
-    for position, name in enumerate(rows.column_names):
-        if name.endswith("_at"):
-            moments = pa.array(convert(rows[name].to_pylist()), pa.int64())
-            rows = rows.set_column(position, name, moments)
-    return rows

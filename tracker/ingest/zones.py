@@ -37,6 +37,10 @@ class Stretch(NamedTuple):
     def meets(self, other: "Stretch") -> bool:
         return self.overlap_ns(other) >= -MINUTE_NS
 
+    def matches(self, other: "Stretch") -> bool:
+        """Whether they start together and end together."""
+        return all(abs(own - its) < _TOGETHER_NS for own, its in zip(self, other, strict=True))
+
 
 class Inferred(NamedTuple):
     offset_ns: int
@@ -108,8 +112,7 @@ def infer_offset(local: Stretch, anchor: Stretch) -> Inferred | None:
     fitting = [offset for offset, overlap in overlaps.items() if overlap >= best - _TOGETHER_NS]
     # Most of the world keeps whole hours, so another offset needs an edge to speak for it.
     likely = [o for o in fitting if o in _WHOLE_HOURS or edge_gap(o) < _TOGETHER_NS] or fitting
-    by_edge = [offset for offset in likely if edge_gap(offset) < _TOGETHER_NS]
-    choices = by_edge or likely
-    if len(choices) > 1 and not by_edge and 0 in choices:
-        return Inferred(0, certain=False)
-    return Inferred(min(choices, key=start_gap), certain=len(choices) == 1)
+    chosen = min(likely, key=lambda offset: (edge_gap(offset) >= _TOGETHER_NS, start_gap(offset)))
+    if edge_gap(chosen) >= _TOGETHER_NS and 0 in likely:
+        chosen = 0
+    return Inferred(chosen, certain=len(likely) == 1 or local.shifted(-chosen).matches(anchor))

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tracker.errors import BadFileError
 from tracker.readers.dates import AmbiguousDateError, day_comes_first, parse_moment
@@ -55,7 +55,7 @@ def column_key(name: str) -> str:
 
 
 def find_header(source: SourceFile, is_header: HeaderTest) -> Header | None:
-    """The first row that passes the test. It looks only at the file's head, to suit `recognises`."""
+    """The first row to pass the test. It reads only the file's head, as `recognises` must."""
     lines = re.split(r"\r\n?|\n", source.head_text, maxsplit=LINES_ABOVE_HEADER)
     for number, line in enumerate(lines[:LINES_ABOVE_HEADER], 1):
         for separator in sorted(SEPARATORS, key=line.count, reverse=True):
@@ -175,15 +175,16 @@ def read_table(
 
     def body() -> Iterator[str]:
         nonlocal last_line
-        for last_line in islice(source.lines(), header.line, None):
-            yield last_line
+        for line in islice(source.lines(), header.line, None):
+            last_line = line
+            yield line
 
     rows = list(_rows(body(), header))
     ends_mid_line = bool(rows and last_line.strip()) and not last_line.endswith("\n")
     return DelimitedTable(header.columns, rows, header.separator, ends_mid_line)
 
 
-def _split(lines: Iterable[str], separator: str) -> "csv.Reader":  # type: ignore[name-defined]
+def _split(lines: Iterable[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 

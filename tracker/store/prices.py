@@ -77,7 +77,7 @@ def save_catalogue(connection: Connection, catalogue: Catalogue, *, shipped: boo
 
 def price_runs(connection: Connection, run_ids: Iterable[str] | None = None) -> list[str]:
     """Give unpriced runs the price of their day, for good. Returns hints for those left without."""
-    unpriced = f"""
+    unpriced = """
         select
             run_id as id,
             instance_type,

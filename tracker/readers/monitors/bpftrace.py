@@ -32,6 +32,8 @@ _ALIGNED_OVER_LINES = 200_000
 def read(source: SourceFile) -> list[Reading]:
     layout = layout_of(source)
     reading = Reading("monitor", format=f"bpftrace {layout.kind}", clock="boot")
+    if host := host_in_name(source):
+        reading.facts.hosts = [host]
     if any("<iso>" in pattern for pattern in layout.patterns):
         reading.clock = "utc"
     else:
@@ -42,7 +44,7 @@ def read(source: SourceFile) -> list[Reading]:
 
 
 def _alignment(source: SourceFile, dense: bool) -> list[Row]:
-    """Times of day are rounded down, so the row just after a change of second is nearest the truth."""
+    """Times of day are rounded down, so a row just after the second changes is truest."""
     if not re.search(r"^\s*\d{9,18}\s+\d\d:\d\d:\d\d", source.head_text, re.MULTILINE):
         return []
     clock = WallClock()
@@ -56,7 +58,14 @@ def _alignment(source: SourceFile, dense: bool) -> list[Row]:
     # Rows that were printed late, or garbled, lie more than a second from the others.
     limit = offsets[len(offsets) // 2] + NS_PER_S
     to_wall_ns = max(offset for offset in offsets if offset < limit)
-    return [{"boot_ns": pairs[0][0], "to_wall_ns": to_wall_ns, "dense": dense}]
+    return [
+        {
+            "host": host_in_name(source),
+            "boot_ns": pairs[0][0],
+            "to_wall_ns": to_wall_ns,
+            "dense": dense,
+        }
+    ]
 
 
 def _read_calls(source: SourceFile, layout: Layout, reading: Reading) -> None:

@@ -79,25 +79,25 @@ def _bare_layout(line: str) -> list[str] | None:
 
 def _processes(source: SourceFile, samples: Samples) -> Iterator[_Process]:
     # A header further down also describes the rows above it.
-    names = next(filter(None, map(header_names, source.head_text.splitlines())), None)
+    names = next(filter(None, map(header_names, source.head_text.splitlines())), [])
     clock = WallClock()
     for number, line in plain_lines(source):
         if not is_row(cells := split_cells(line)):
             names = header_names(line) or names
             continue
-        if names is None and line.endswith("\n"):
-            names = _bare_layout(line)
+        # A row that was cut among its numbers would pass for an older, narrower layout.
+        if not names and (line.endswith("\n") or re.search("[a-z]", cells[-1])):
+            names = _bare_layout(line) or []
         try:
-            layout = names or _bare_layout(line) or []
             # The command comes last, and may contain spaces.
-            yield _process(dict(zip(layout, cells[: len(layout)], strict=True)), clock)
+            yield _process(dict(zip(names, cells[: len(names)], strict=True)), clock)
         except (ValueError, KeyError):
             samples.skip(number)
 
 
 def _process(row: dict[str, str], clock: WallClock) -> _Process:
     pid = None if row["pid"] == "-" else int(row["pid"])
-    names = [name for name in ("sm", "mem", "fb") if name in row]
+    names: list[str] = [name for name in ("sm", "mem", "fb") if name in row]
     measures = {name: 0 if pid is None else measure(row[name]) for name in names}
     return _Process(
         row_time(row, clock), int(row["gpu"]), pid, "C" in row["type"].upper(), measures

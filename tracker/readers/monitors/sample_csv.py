@@ -21,7 +21,8 @@ def read(source: SourceFile) -> list[Reading]:
         samples.skip(table.rows.pop().line)
     for row in table.rows:
         moment = table.moment(row, sampled_at)
-        samples.now, samples.host = moment and nanoseconds(moment), table.text(row, host)
+        samples.now = nanoseconds(moment) if moment else None
+        samples.host = table.text(row, host)
         samples.add(row.cells[device], row.cells[name], table.number(row, value))
     return [samples.reading("utc")]
 

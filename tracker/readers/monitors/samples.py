@@ -17,6 +17,7 @@ TIME_OF_DAY = r"(\d{1,2})[:.時时](\d\d)[:.分](\d\d)秒?(?:\s*([AaPp])\.?[Mm]\
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _HOST_IN_NAME = re.compile(r"@(.+?)(?:\.(?:csv|tsv|txt|log|out|json|gz|zst|xz|bz2))*$")
+_YEAR_2200_NS = 7_258_118_400 * NS_PER_S
 _COLUMNS = {
     "sample": "int64",
     "host": "string",
@@ -91,11 +92,14 @@ class Samples:
         if self._skipped:
             self.warnings.append(skipped_lines(len(self._skipped), self._skipped[0]))
         columns = dict(zip(_COLUMNS, zip(*self._rows, strict=True), strict=True))
+        moments = set(columns["sampled_at"]) - {None}
+        if moments and not 0 <= min(moments) <= max(moments) < _YEAR_2200_NS:
+            raise BadFileError("One of its dates lies before 1970 or after 2200. Correct it.")
         table = pa.table(columns, pa.schema(_COLUMNS.items()))
         origin = pa.repeat(str(self._source.path), len(table))
         reading.tables["device_samples"] = table.append_column("source", origin)
         reading.facts.hosts = sorted(set(columns["host"]) - {None}) or None
-        if moments := set(columns["sampled_at"]) - {None}:
+        if moments:
             reading.clock, reading.first_ns, reading.last_ns = clock, min(moments), max(moments)
         else:
             self.warnings.append("Its samples have no times, so they do not line up with epochs.")

@@ -49,7 +49,7 @@ def read(source: SourceFile) -> list[Reading]:
     columns = {_field(key): position for position, key in enumerate(table.keys)}
     rows = _whole_rows(table, samples)
     stamps = [table.moment(row, columns.get("timestamp")) for row in rows]
-    moments = [stamp and nanoseconds(stamp) for stamp in stamps]
+    moments = [nanoseconds(stamp) if stamp else None for stamp in stamps]
     devices = _devices(table, rows, columns, moments, samples)
     measures = {
         _MEASURES[field]: columns[field] for field in reversed(_MEASURES) if field in columns
@@ -90,7 +90,7 @@ def _is_cut(table: DelimitedTable, last_column: int) -> bool:
         return False
     *above, last = (row.cells[last_column] for row in table.rows[-100:])
     if last.isdigit():
-        return not above or len(last) < max(map(len, above))
+        return True
 
     def shape(cell: str) -> str:
         return re.sub(r"\d", "0", cell.lstrip("0123456789"))
