@@ -7,6 +7,7 @@ select
         else 'optimizer'
     end as steps_from,
     coalesce(bool_or(kind is null and category = 'clock restart'), false) as clock_restarts,
+    coalesce(bool_or(phase = 'backward'), false) as has_passes,
     count(distinct rank) as ranks
 from census
 where kind is not null or phase = 'step'

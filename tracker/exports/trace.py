@@ -2,22 +2,18 @@
 
 import json
 import os
-import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeAlias
 
 from xopen import xopen
 
-from tracker.errors import TrackerError, UsageError
-from tracker.ingest.naming import number_ranges
+from tracker.errors import TrackerError
+from tracker.number_lists import Numbers, chosen_numbers
 from tracker.records import Row
 from tracker.store import Store
 from tracker.store.connections import Connection, fetch_column, fetch_rows
 from tracker.store.literals import literal
-
-Numbers: TypeAlias = str | int | Iterable[int] | None
 
 # B and E events were stored again as whole spans, and metadata is written afresh.
 _EVENTS = """
@@ -79,7 +75,7 @@ def export_trace(
         present = _numbers_in(connection, "lanes", "rank", run_id)
         if not present:
             raise TrackerError(f"{name} has no spans. Name a run with a trace, or a simulated one.")
-        chosen = _chosen(ranks, present, "rank", name)
+        chosen = chosen_numbers(ranks, present, "rank", name)
         events = _EVENTS.format(
             run_id=literal(run_id),
             zero_ns="k.zero_ns" if align else 0,
@@ -102,7 +98,7 @@ def _condition(
 ) -> str:
     if steps is None:
         return f"k.rank in {literal(ranks)}"
-    chosen = _chosen(steps, _numbers_in(connection, "steps", "step", run_id), "step", name)
+    chosen = chosen_numbers(steps, _numbers_in(connection, "steps", "step", run_id), "step", name)
     # Steps that follow one another make one window, so there are few to test each event against.
     windows = connection.execute(
         """
@@ -183,20 +179,3 @@ def _deliver(draft: Path, output: Path) -> None:
 def _numbers_in(connection: Connection, table: str, column: str, run_id: str) -> list[int]:
     query = f"select distinct {column} from store.{table} where run_id = ? order by 1"
     return fetch_column(connection, query, [run_id])
-
-
-def _chosen(wanted: Numbers, present: list[int], noun: str, run: str) -> list[int]:
-    """A range may reach past what the run has, as long as it holds something."""
-    if wanted is None:
-        return present
-    text = str(wanted) if isinstance(wanted, str | int) else ",".join(map(str, wanted))
-    chosen: set[int] = set()
-    for part in text.split(","):
-        if not (found := re.fullmatch(r"\s*(\d{1,18})\s*(?:-\s*(\d{1,18})\s*)?", part)):
-            raise UsageError(f"{text!r} is not a list of {noun}s. Write it like 2-10 or 0,4-7.")
-        first, last = int(found[1]), int(found[2] or found[1])
-        if not (inside := {number for number in present if first <= number <= last}):
-            has = f"Its {noun}s are {number_ranges(present)}." if present else f"It has no {noun}s."
-            raise TrackerError(f"{run} has no {noun} {part.strip()}. {has}")
-        chosen |= inside
-    return sorted(chosen)

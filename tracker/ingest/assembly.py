@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterable
 
 from tracker.ingest.clocks import put_on_one_clock
-from tracker.ingest.naming import number_ranges
 from tracker.ingest.options import IngestOptions
+from tracker.number_lists import number_ranges
 from tracker.readers import Reading
 from tracker.records import NS_PER_S, Facts, Row, RunRecord, Status, as_dicts
 

@@ -36,12 +36,3 @@ def common_folder(folders: list[str]) -> str:
     # The added slash lets local paths compare with `host:/path`.
     shared = posixpath.commonpath([f"/{folder}" for folder in folders])
     return shared if folders[0].startswith("/") else shared[1:]
-
-
-def number_ranges(numbers: list[int]) -> str:
-    """[0, 1, 2, 5] as `0-2, 5`."""
-    known = set(numbers)
-    starts = [number for number in numbers if number - 1 not in known]
-    ends = [number for number in numbers if number + 1 not in known]
-    pairs = zip(starts, ends, strict=True)
-    return ", ".join(str(start) if start == end else f"{start}-{end}" for start, end in pairs)

@@ -14,6 +14,7 @@ from tracker.bulk import exact_pattern, new_file
 from tracker.records import NS_PER_S, BulkFile, Row, RunRecord, as_dicts
 from tracker.store.clock_offsets import Link, estimated_clocks, shared_clocks
 from tracker.store.connections import CONFIG, fetch_rows
+from tracker.store.pipelines import pipeline_rows
 
 # Sorting is what takes memory, so ranks are swept a few at a time. One larger rank spills to disk.
 SPANS_PER_SWEEP = 1_500_000
@@ -62,6 +63,8 @@ class _Summary:
             self._make(table)
             self.record.add(table, self.connection.table(table).to_arrow_table())
         self._report_ranks()
+        if traits["has_passes"] and self.record.facts.origin != "simulated":
+            self.record.add("pipelines", pipeline_rows(self._rows(_sql("passes"))))
 
     def _survey(self) -> Row:
         """Define `events`, the rows of all the run's files, and find out what they hold."""

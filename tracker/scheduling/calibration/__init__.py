@@ -1,0 +1,1 @@
+"""From a measured pipeline's spans to the figures that the fixed-order simulator needs."""
