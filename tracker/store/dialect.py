@@ -44,13 +44,15 @@ class ReflectingDialect(Dialect):
             for name, kind, nullable in columns
         ]
 
-    def _nothing(self, *_: Any, **__: Any) -> Any:
+    def _none_for_any_table(
+        self, connection: Any, *, schema: Any, filter_names: Any, **_: Any
+    ) -> Any:
         """Tracker's tables have no keys, indexes or constraints to reflect."""
-        return []
+        return [((schema, name), []) for name in filter_names or []]
 
-    get_multi_pk_constraint = get_multi_foreign_keys = get_multi_indexes = _nothing
-    get_multi_unique_constraints = get_multi_check_constraints = _nothing
-    get_multi_table_comment = get_multi_table_options = _nothing
+    get_multi_pk_constraint = get_multi_foreign_keys = get_multi_indexes = _none_for_any_table
+    get_multi_unique_constraints = get_multi_check_constraints = _none_for_any_table
+    get_multi_table_comment = get_multi_table_options = _none_for_any_table
 
 
 class DuckDBMigrations(DefaultImpl):
