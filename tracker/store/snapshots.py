@@ -25,8 +25,8 @@ class Publication(NamedTuple):
     @classmethod
     def due(cls, layout: Layout) -> "Publication":
         shipped = [*SQL_FOLDER.glob("*/*.sql"), *Path(__file__).parent.glob("*/*.csv")]
-        edition = f"{VERSION} {zlib.crc32(repr(COLUMNS).encode())} {_checksum(shipped)}"
-        return cls(edition, str(layout.root), str(_checksum(_user_view_files(layout))))
+        edition = f"{VERSION} {zlib.crc32(repr(COLUMNS).encode())} {checksum(shipped)}"
+        return cls(edition, str(layout.root), str(checksum(_user_view_files(layout))))
 
     @classmethod
     def stored(cls, connection: Connection) -> "Publication":
@@ -72,5 +72,5 @@ def _user_view_files(layout: Layout) -> list[Path]:
     return sorted(path for path in layout.user_views.glob("[!.]*.sql") if path.is_file())
 
 
-def _checksum(paths: Iterable[Path]) -> int:
+def checksum(paths: Iterable[Path]) -> int:
     return zlib.crc32(b"".join(path.name.encode() + path.read_bytes() for path in sorted(paths)))

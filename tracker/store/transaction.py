@@ -7,7 +7,7 @@ import duckdb
 from filelock import FileLock
 
 from tracker.errors import TrackerError
-from tracker.store import parquet, prices, schema, snapshots, views
+from tracker.store import blank, parquet, prices, schema, snapshots, views
 from tracker.store.connections import Connection, fetch_column
 from tracker.store.durable import flush
 from tracker.store.inserts import insert
@@ -25,6 +25,8 @@ def lock(layout: Layout, purpose: str) -> FileLock:
 def transaction(layout: Layout) -> Iterator[Connection]:
     """The write lock must be held."""
     try:
+        if not (layout.database.exists() or layout.link.exists()):
+            _create(layout)
         with schema.open_current(layout) as connection:
             _bring_up_to_date(connection, layout)
             connection.begin()
@@ -46,6 +48,14 @@ def transaction(layout: Layout) -> Iterator[Connection]:
         ) from error
     layout.unpublished.unlink()
     parquet.remove(expired)
+
+
+def _create(layout: Layout) -> None:
+    if not blank.copy_from_cache(layout):
+        with schema.open_current(layout) as connection:
+            _bring_up_to_date(connection, layout)
+            connection.execute("checkpoint")
+        blank.copy_to_cache(layout)
 
 
 def _bring_up_to_date(connection: Connection, layout: Layout) -> None:

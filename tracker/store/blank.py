@@ -1,0 +1,49 @@
+"""A cached empty database. Migrating one from nothing takes longer than most ingests."""
+
+import contextlib
+import os
+import shutil
+import uuid
+from pathlib import Path
+
+import duckdb
+
+from tracker.store import schema
+from tracker.store.durable import move_into_place
+from tracker.store.layout import Layout
+from tracker.store.snapshots import Publication, checksum
+
+
+def copy_from_cache(layout: Layout) -> bool:
+    """Start the warehouse from the cached database, if this release has left one."""
+    layout.staging.mkdir(parents=True, exist_ok=True)
+    try:
+        _copy(_cached(layout), layout.staging, layout.database)
+    except (OSError, RuntimeError):
+        return False
+    return True
+
+
+def copy_to_cache(layout: Layout) -> None:
+    """The warehouse must be new, and closed. Without a cache, the next one is merely slower."""
+    with contextlib.suppress(OSError, RuntimeError):
+        cached = _cached(layout)
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        for earlier in cached.parent.glob("*.duckdb"):
+            earlier.unlink()
+        _copy(layout.database, cached.parent, cached)
+
+
+def _cached(layout: Layout) -> Path:
+    # Path.home() raises RuntimeError for a user who has none.
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "training-tracker"
+    code = checksum([*schema.MIGRATIONS.glob("versions/*.py"), *Path(__file__).parent.glob("*.py")])
+    return folder / f"{Publication.due(layout).edition} {duckdb.__version__} {code}.duckdb"
+
+
+def _copy(source: Path, scratch: Path, target: Path) -> None:
+    draft = scratch / uuid.uuid4().hex
+    try:
+        move_into_place([(Path(shutil.copyfile(source, draft)), target)])
+    finally:
+        draft.unlink(missing_ok=True)
