@@ -54,7 +54,8 @@ def _create(layout: Layout) -> None:
     if not blank.copy_from_cache(layout):
         with schema.open_current(layout) as connection:
             _bring_up_to_date(connection, layout)
-            connection.execute("checkpoint")
+            # Whichever folder it is copied to must point the views at itself.
+            connection.execute("update store.publication set root = ''; checkpoint")
         blank.copy_to_cache(layout)
 
 
