@@ -10,13 +10,16 @@ _COMPARISON = """
         s.run_id, s.experiment, s.version, s.run, s.strategy, s.seed,
         json_merge_patch(r.params, '{"strategy": null}') as settings,
         s.microbatches, s.pipeline_s, s.sync_s, s.iteration_s, s.lower_bound_s,
-        c.s_per_microbatch, c.speedup, c.usd_per_microbatch,
+        c.s_per_microbatch, c.speedup, c.usd_per_microbatch, c.s_per_sample, c.usd_per_sample,
         s.bubble_fraction, s.peak_microbatches, s.iteration_cost_usd, s.broken_rules
     from schedules as s
     join schedule_comparison as c using (run_id)
     join runs as r using (run_id)
     where list_contains($run_ids, run_id)
-    order by len(s.broken_rules) > 0, coalesce(c.s_per_sample, c.s_per_microbatch), list_position($run_ids, run_id)
+    order by
+        not c.keeps_rules,
+        coalesce(c.s_per_sample, c.s_per_microbatch),
+        list_position($run_ids, run_id) desc
 """
 
 
@@ -28,12 +31,16 @@ class IncompleteGridError(TrackerError):
         self.stored = stored
 
 
+def compared(store: Store, run_ids: list[str]) -> Table:
+    """The runs, quickest first, with those that break a rule last."""
+    return store.table(_COMPARISON, {"run_ids": run_ids})
+
+
 def comparison(store: Store, result: GridResult) -> Table:
-    """The new runs, quickest first, with those that break a rule last."""
     failures = "\n".join(result.failures)
     if not result.run_ids:
         raise TrackerError(failures)
-    table = store.table(_COMPARISON, {"run_ids": result.run_ids})
+    table = compared(store, result.run_ids)
     if failures:
         raise IncompleteGridError(f"{failures}\nThe other points of the grid are stored.", table)
     return table

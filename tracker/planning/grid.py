@@ -69,8 +69,8 @@ def points_of(
 
 
 def _flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """TOML reads `a.b = 1` as nested tables, and `"a.b" = 1` as one key. Both mean the same here."""
-    flat = {}
+    """TOML reads `a.b = 1` as nested tables, and `"a.b" = 1` as one key. Both mean the same."""
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, Mapping):
             flat |= _flattened(value, f"{prefix}{key}.")

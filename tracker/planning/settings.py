@@ -1,4 +1,4 @@
-"""Applies settings to a spec, and replaces the names of presets and link tables by their contents."""
+"""Applies settings to a spec, and puts the contents of presets and link tables in it."""
 
 import copy
 import re

@@ -22,7 +22,7 @@ def lower_bound(problem: Problem, shape: Shape) -> Bound:
 
 
 def _pipeline_bound(problem: Problem, shape: Shape) -> float:
-    """Some nodes must start routes and more must be visited; the quickest that could still take this."""
+    """So many nodes must start routes, and so many be visited. At best they are the quickest."""
     rounds, rest_s = shape.rounds, problem.rest_s
     trip_s = _round_trips(problem, shape.route_length)
     passes_s = problem.forward_s + problem.backward_s

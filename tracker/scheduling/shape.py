@@ -56,7 +56,7 @@ def skipping_shape(problem: Problem) -> Shape:
 
 
 def baseline_shape(problem: Problem) -> Shape:
-    """One pipeline for each column of the placement, sharing the same microbatches in whole rounds."""
+    """One pipeline for each column of the placement, sharing the microbatches in whole rounds."""
     memory, sizes = skipping_shape(problem).memory, problem.stage_sizes
     return Shape(len(sizes), memory, int(baseline_sends(problem)) // memory, 1, min(sizes))
 

@@ -8,11 +8,8 @@ from tracker.errors import TrackerError
 from tracker.scheduling.anneal import search
 from tracker.scheduling.anneal.search import Found
 from tracker.scheduling.bounds import lower_bound
-from tracker.scheduling.matching import with_matched_columns
 from tracker.scheduling.outcome import Outcome
 from tracker.scheduling.problem import Problem
-from tracker.scheduling.published.cbs import ConflictSearch
-from tracker.scheduling.published.gcma import gcma_placement
 from tracker.scheduling.routed import AWARE, BASELINE, BLIND, UNAWARE, routed_outcome
 from tracker.scheduling.shape import Shape, baseline_shape, first_routes, skipping_shape
 
@@ -58,12 +55,14 @@ def _annealed(
         routes = [route for route in baseline.routes for _ in range(shape.routes_per_node)]
         known.append(baseline._replace(routes=routes))
     aware = search.quickest_schedule(problem, shape, rng, known)
-    if not problem.placement_is_fixed:
-        aware = aware._replace(placement=with_matched_columns(aware.placement, problem.delays))
     return search.shortest_longest_route(problem, shape, aware.placement, rng), aware
 
 
 def _published(problem: Problem, shape: Shape, rng: np.random.Generator) -> tuple[Found, Found]:
+    # These need scipy, which takes a second to import.
+    from tracker.scheduling.published.cbs import ConflictSearch
+    from tracker.scheduling.published.gcma import gcma_placement
+
     effort, placement, scored = problem.spec.search.effort, problem.placement, 0
     if not problem.placement_is_fixed:
         scored = round(GCMA_EVALUATIONS * effort * min(1, GCMA_FULL_EFFORT_NODES / problem.nodes))

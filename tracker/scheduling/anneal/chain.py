@@ -74,7 +74,7 @@ def _round_trip_s(task: Task, state: State, route: int) -> float:
 
 @compiled
 def _unhindered(task: Task, state: State, clocks: Clocks, leg: Leg) -> tuple[float, float]:
-    """The pipeline's seconds and energy if lanes wait only to be launched. Simulating adds to both."""
+    """The pipeline's seconds and energy if lanes wait only to be launched."""
     lanes_per_route = task.memory // task.routes_per_node
     slowest = total = powers = seconds = 0.0
     lane = launched_before = 0
@@ -96,7 +96,7 @@ def _unhindered(task: Task, state: State, clocks: Clocks, leg: Leg) -> tuple[flo
 def _simulated(
     task: Task, state: State, clocks: Clocks, leg: Leg, limit: float
 ) -> tuple[float, float]:
-    """The pipeline's seconds and energy, once `_unhindered` has set the clocks. Infinite past `limit`."""
+    """The same with all waits, once `_unhindered` has set the clocks. Infinite past `limit`."""
     slowest = run_lanes(task.course, state.routes, clocks, leg.smoothing, limit)
     return slowest, (1 - leg.smoothing) * slowest + leg.smoothing * clocks.projected_s.mean()
 
@@ -105,7 +105,7 @@ def _simulated(
 def _run_leg(
     task: Task, leg: Leg, state: State, trial: State, best: State, clocks: Clocks
 ) -> tuple[float, float]:
-    """Move `state` on, and leave the quickest schedule met in `best`. Return its time and the energy."""
+    """Move `state` on. Return the time of `best`, the quickest met, and the last energy."""
     np.random.seed(leg.seed)
     best_s = energy = np.inf
     exchange, spent = (0.0, 0.0), 0
@@ -134,7 +134,7 @@ def _run_leg(
 
 
 def _cached_entry() -> Callable[..., tuple[float, float]]:
-    """numba's cache watches only a function's own file, but it does look at what a closure holds."""
+    """numba's cache misses changes in other files, but not in what a closure holds."""
     folder = Path(__file__).parent
     sources = [*sorted(folder.glob("*.py")), folder.parent / "lanes.py", folder.parent / "rules.py"]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()[:8]

@@ -97,7 +97,7 @@ def _search(
     rng: np.random.Generator,
     label: str,
 ) -> Found:
-    """Find good schedules without simulating, which is quick, then refine them with the simulator."""
+    """Find good schedules without simulating, which is quick, then refine them with it."""
     explore, settle, refine = (
         _fitted(cooling, problem, shape, task, share) for cooling in (EXPLORE, SETTLE, REFINE)
     )

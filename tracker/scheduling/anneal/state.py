@@ -9,7 +9,7 @@ from tracker.scheduling.lanes import Course, Ints
 from tracker.scheduling.problem import Floats
 
 # The search allocates nothing, so it can do without numba's reference counts.
-compiled = njit(
+compiled = njit(  # type: ignore[call-overload]
     _nrt=False,
     forceinline=True,
     error_model="numpy",

@@ -28,7 +28,7 @@ class RouteFinder:
         advance = stage_of - stage_of[:, None]
         possible = (advance >= -1) & (advance != 0) & (advance <= LONGEST_JUMP + 1) & (stage_of > 0)
         onward = np.where(possible, hops, np.inf)
-        # The heuristic, by first node, nodes still to visit and present node. It knows no constraints.
+        # The heuristic, by first node, nodes still to visit and present node.
         self._to_go: dict[int, list[list[float]]] = {}
         for start in placement[0]:
             to_go = [hops[:, start]]
@@ -45,7 +45,7 @@ class RouteFinder:
     def find(
         self, start: int, forbidden: Container[int], full: Container[int], within_s: float
     ) -> Route | None:
-        """Of the routes quicker than `within_s`, the quickest that crosses the fewest full nodes."""
+        """Of the routes quicker than `within_s`, the quickest with the fewest full nodes."""
         to_go, closed = self._to_go[start], set()
         # (full nodes crossed, estimate, seconds, route, furthest stage, may step back, steps back)
         frontier: list[tuple[int, float, float, Route, int, bool, int]]
