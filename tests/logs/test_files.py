@@ -77,6 +77,17 @@ def test_json_lines(tmp_path):
     assert "line 4" in run.warnings[0]
 
 
+def test_a_line_before_the_first_step_is_configuration(tmp_path):
+    text = '{"lr": 0.5, "layers": 2}\n' + "".join(
+        f'{{"step": {step}, "loss": {loss}, "time": 3.5}}\n'
+        for loss, step in enumerate([0, 0, 1, 2])
+    )
+    (run,) = read_text(tmp_path, text, "a.jsonl")
+    assert run.facts.params == {"lr": 0.5, "layers": 2}
+    assert series(run, "loss") == [(0, 0), (0, 1), (1, 2), (2, 3)]
+    assert "neither dates nor Unix times" in run.warnings[0]
+
+
 def test_hyperparameters_join_their_run_and_build_no_objects(warehouse, store, tmp_path):
     read_text(tmp_path / "v0", LIGHTNING, "metrics.csv")
     hparams = "lr: 1e-3\nnet: {depth: 4}\nact: !!python/name:torch.relu ''\nbad: .nan\n"

@@ -13,7 +13,14 @@ from tracker.readers.logs.entries import Entry
 from tracker.readers.logs.repeats import by_step
 from tracker.readers.logs.run import LogRun
 from tracker.readers.logs.timeline import DURATIONS, add_timeline, runs_of
-from tracker.readers.logs.values import length, moment_ns, snake_case, unix_time, whole_number
+from tracker.readers.logs.values import (
+    length,
+    moment_ns,
+    parameter,
+    snake_case,
+    unix_time,
+    whole_number,
+)
 from tracker.readers.reading import Clock, Reading
 from tracker.readers.source import SourceFile
 
@@ -30,6 +37,7 @@ ROLES = {
 }
 # Every run's file has one of these names, so the run takes its folder's.
 USUAL_NAME = re.compile(r"(metrics|log|logs|history|results|progress|scalars)\.", re.I)
+UNDATED = "Its time field holds neither dates nor Unix times, so it does not date the run."
 
 Record = dict[str, float | datetime | str]
 
@@ -58,7 +66,7 @@ class RecordLog:
     _clock: Clock = "relative"
     _entries: dict[str | None, list[Entry]] = field(default_factory=lambda: defaultdict(list))
     # Text that stays the same throughout a run is a parameter. None marks text that does not.
-    _texts: dict[str | None, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
+    _params: dict[str | None, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
 
     def add(self, line: int, record: Record) -> None:
         """Takes the record apart."""
@@ -67,22 +75,25 @@ class RecordLog:
         epoch = length(record.get(roles.get("epoch", "")))
         rank = whole_number(record.get(roles.get("rank", "")))
         at = self._time(record.get(roles.get("time", "")))
-        run = _label(record.pop(roles["run"])) if "run" in roles else None
+        run = str(_plain(record.pop(roles["run"]))) if "run" in roles else None
         for role, known in (("step", step), ("epoch", epoch), ("rank", rank), ("time", at)):
             if known is not None:
                 del record[roles[role]]
         values = self._values(record, roles)
         for name, text in record.items():
-            if isinstance(text, str) and self._texts[run].setdefault(name, text) != text:
-                self._texts[run][name] = None
-        if values:
+            if isinstance(text, str) and self._params[run].setdefault(name, text) != text:
+                self._params[run][name] = None
+        if step is None and epoch is None and not self._entries[run]:
+            # What comes before the first step is the run's configuration.
+            self._params[run] |= {name: _plain(value) for name, value in values.items()}
+        else:
             self._entries[run].append(
                 Entry(values, line=line, step=step, epoch=epoch, rank=rank, at=at)
             )
 
     def _values(self, record: Record, roles: dict[str, str]) -> dict[str, float]:
         if "value" in roles and "name" in roles:
-            record[_label(record.pop(roles["name"]))] = record.pop(roles["value"])
+            record[str(_plain(record.pop(roles["name"])))] = record.pop(roles["value"])
         split = record.get(roles.get("split", ""))
         prefix = f"{record.pop(roles['split'])}_" if isinstance(split, str) else ""
         return {
@@ -99,13 +110,15 @@ class RecordLog:
         if isinstance(value, float) and (at := unix_time(value)):
             self._clock = "utc"
             return at
+        if value is not None and UNDATED not in self.warnings:
+            self.warnings.append(UNDATED)
         return None
 
     def readings(self) -> list[Reading]:
         usual = folder_name(self.source) if USUAL_NAME.match(self.source.path.name) else None
         readings = []
         for label, entries in self._entries.items():
-            if all(entry.step is None and entry.epoch is None for entry in entries):
+            if not any(entry.names for entry in entries):
                 continue
             for run in runs_of(self.format, _oldest_first(entries)):
                 self._complete(run, label)
@@ -114,7 +127,7 @@ class RecordLog:
 
     def _complete(self, run: LogRun, label: str | None) -> None:
         run.clock, run.warnings = self._clock, list(self.warnings)
-        run.facts.params = {name: text for name, text in self._texts[label].items() if text}
+        run.facts.params = {k: v for k, v in self._params[label].items() if v not in (None, "")}
         # Lines that several ranks write alike count once.
         placed = [entry for entry in run.entries if entry.step is not None]
         firsts = {(e.step, e.epoch, e.rank, e.names, e.values.tobytes()): e for e in placed[::-1]}
@@ -123,8 +136,8 @@ class RecordLog:
         add_timeline(run)
 
 
-def _label(value: Any) -> str:
-    return str(value if (whole := whole_number(value)) is None else whole)
+def _plain(value: Any) -> Any:
+    return parameter(value) if (whole := whole_number(value)) is None else whole
 
 
 def _oldest_first(entries: list[Entry]) -> list[Entry]:

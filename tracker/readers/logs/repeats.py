@@ -45,6 +45,17 @@ class _Stretch:
 
 def split_runs(entries: Iterable[Entry], counter: Callable[[Entry], float]) -> list[list[Entry]]:
     """The entries of each run, repeats included. `counter` gives an entry's step or epoch."""
+    return [apart for run in _runs(entries, counter) for apart in _false_starts_apart(run)]
+
+
+def split_at_restarts(
+    entries: Iterable[Entry], counter: Callable[[Entry], float]
+) -> list[list[Entry]]:
+    """The same for a log that may give one step twice, so that only counting back ends a run."""
+    return [run.entries for run in _runs(entries, counter)]
+
+
+def _runs(entries: Iterable[Entry], counter: Callable[[Entry], float]) -> list[_Stretch]:
     stretches: list[_Stretch] = []
     for entry in entries:
         number = counter(entry)
@@ -59,7 +70,7 @@ def split_runs(entries: Iterable[Entry], counter: Callable[[Entry], float]) -> l
             runs[-1].counts.update(stretch.counts)
         else:
             runs.append(stretch)
-    return [entries for run in reversed(runs) for entries in _false_starts_apart(run)]
+    return runs[::-1]
 
 
 def _false_starts_apart(run: _Stretch) -> list[list[Entry]]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from tracker.readers.logs.entries import Entry
-from tracker.readers.logs.repeats import by_step, split_runs
+from tracker.readers.logs.repeats import by_step, split_at_restarts
 from tracker.readers.logs.run import LogRun, Steps, steps_between, steps_reported
 from tracker.readers.logs.values import seconds_in, snake_case
 from tracker.records import NS_PER_S
@@ -28,7 +28,7 @@ def runs_of(format: str, entries: list[Entry]) -> list[LogRun]:
     leading = _most_frequent(entries)
     if not leading:
         return []
-    starts = [group[0].line for group in split_runs(leading, _progress)][1:]
+    starts = [group[0].line for group in split_at_restarts(leading, _progress)][1:]
     runs = [LogRun(format, entries[0].line)]
     for entry in entries:
         if len(runs) <= len(starts) and entry.line >= starts[len(runs) - 1]:
@@ -86,7 +86,7 @@ def _timed_steps(entries: list[Entry]) -> list[Steps]:
         step = len(timed) + 1 if entry.step is None else entry.step
         timed.setdefault((int(entry.epoch or 0), step), entry)
     steps: list[Steps] = []
-    for stretch in split_runs(timed.values(), by_step):
+    for stretch in split_at_restarts(timed.values(), by_step):
         # Steps whose numbers restart every epoch are numbered on.
         before = steps[-1].last - min(by_step(stretch[0]), 1) + 1 if steps else 0
         if stretch[0].step is None:

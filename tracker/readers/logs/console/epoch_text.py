@@ -19,6 +19,7 @@ HEADER = re.compile(
 )
 # A line that sets out to give an epoch's time, whether or not it can be read.
 EPOCH_ATTEMPT = re.compile(r"epoch\s+\d+\s*:\s*(-?\d+ days?|-?\d+:|$)", re.I)
+LINE_ENDINGS = tuple("0123456789:")
 PARAMETERS = {
     "gpu memory": "gpu_mem_allocated",
     "model size": "model_size",
@@ -61,6 +62,8 @@ class EpochText(Grammar):
         self._fractions_seen: set[bool] = set()
 
     def hear(self, line: Line) -> None:
+        if not line.text.endswith(LINE_ENDINGS):
+            return
         if found := EPOCH.search(line.text):
             epoch, seconds = int(found[1]), span_seconds(found[2])
             self._fractions_seen.add("." in found[2])

@@ -19,12 +19,13 @@ from tracker.readers.logs.values import (
 )
 from tracker.readers.source import SourceFile
 
-ITERATION = re.compile(r"\biteration\s+(\d{1,12})\s*/\s*(\d{1,12})\s*\|")
+ITERATION = re.compile(r"iteration\s+(\d{1,12})\s*/\s*(\d{1,12})\s*\|")
 VALIDATION = re.compile(r"\b(validation|test) (?:loss|results) at (?:iteration (\d{1,12})|the end)")
 MEMORY = re.compile(
     r"(?:\[Rank (\d{1,6})\] \()?after (\d{1,12}) iterations\)? memory \(MB\)([^\[]*)"
 )
-ARGUMENT = re.compile(r"(\w+) \.{3,} ?(.*)")
+TIMERS = re.compile(r"(?:\S+: +)?time \(ms\) \|")
+ARGUMENT = re.compile(r"(?:\S+: +)?(\w+) \.{3,} ?(.*)")
 MILESTONE = re.compile(r"\[((?:after|before|exiting) [^]]*)\] datetime:")
 WORLD_SIZE = re.compile(r"using world size: (\d{1,9})")
 
@@ -57,6 +58,11 @@ class Megatron(Grammar):
         launch, text = self._launches[-1], line.text
         if found := ITERATION.search(text):
             self._hear_iteration(line, found)
+        elif TIMERS.match(text):
+            if launch.iterations:
+                timers = {f"{name}_ms": ms for name, ms in fields_in(text + "|").items()}
+                step = launch.iterations[-1].step
+                launch.asides.append(Entry(timers, line=line.number, step=step))
         elif found := ARGUMENT.fullmatch(text):
             if not launch.iterations:
                 launch.arguments.setdefault(found[1], parameter(found[2]))
@@ -67,9 +73,6 @@ class Megatron(Grammar):
             self._launches[-1].arguments["world_size"] = int(found[1])
         elif found := MILESTONE.search(text):
             launch.milestones.append((line.number, (found[1], time_in(text))))
-        elif launch.iterations and text.startswith("time (ms) |"):
-            timers = {f"{name}_ms": ms for name, ms in fields_in(text + "|").items()}
-            launch.asides.append(Entry(timers, line=line.number, step=launch.iterations[-1].step))
         elif launch.iterations and (found := VALIDATION.search(text)):
             prefix = "test" if "test" in text.partition("|")[0] else "val"
             step = int(found[2]) if found[2] else launch.iterations[-1].step

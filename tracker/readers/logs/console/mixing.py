@@ -1,5 +1,7 @@
 """Joins what several formats in one file say about the same run."""
 
+from bisect import bisect_right
+
 from tracker.readers.logs.run import LogRun
 
 
@@ -8,25 +10,33 @@ def mixed(runs_by_format: list[list[LogRun]]) -> list[LogRun]:
     runs: list[LogRun] = []
     for others in runs_by_format:
         hosts, joined = list(runs), set[int]()
-        for other in sorted(others, key=lambda run: _distance_to_nearest(run, hosts)):
+        choices = [(_neighbours(other, hosts), other) for other in others]
+        choices.sort(key=lambda choice: [_distance(host, choice[1]) for host in choice[0]])
+        for neighbours, other in choices:
             # Lines outside a run's own join it only if they are not a second run of their format.
-            open_hosts = [h for h in hosts if id(h) not in joined or _distance(h, other) <= 0]
-            if open_hosts:
-                host = min(open_hosts, key=lambda run: _distance(run, other))
+            fitting = (h for h in neighbours if id(h) not in joined or _distance(h, other) <= 0)
+            if host := next(fitting, None):
                 _absorb(host, other)
                 joined.add(id(host))
             else:
                 runs.append(other)
-    return sorted(runs, key=lambda run: run.first_line)
+        runs.sort(key=_first_line)
+    return runs
+
+
+def _first_line(run: LogRun) -> int:
+    return run.first_line
+
+
+def _neighbours(run: LogRun, hosts: list[LogRun]) -> list[LogRun]:
+    """The runs that begin just before and just after this one, the nearer first."""
+    after = bisect_right(hosts, run.first_line, key=_first_line)
+    return sorted(hosts[max(after - 1, 0) : after + 1], key=lambda host: _distance(host, run))
 
 
 def _distance(one: LogRun, other: LogRun) -> int:
     """The lines between two runs; below zero, the lines that they share."""
     return max(one.first_line, other.first_line) - min(one.last_line, other.last_line)
-
-
-def _distance_to_nearest(run: LogRun, hosts: list[LogRun]) -> int:
-    return min((_distance(run, host) for host in hosts), default=0)
 
 
 def _absorb(host: LogRun, other: LogRun) -> None:

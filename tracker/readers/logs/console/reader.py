@@ -38,7 +38,7 @@ COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # From srun, torchrun, mpirun and pdsh: `3: `, `[rank3]:`, `[1,3]<stdout>:`, `node-7: `.
 LAUNCHER_PREFIX = re.compile(
     r"(?:[a-z][\w.-]*\d[\w.-]*: +|\d+(?:\.\d+){3}: +)?"
-    r"(?:(\d{1,6}): |\[(?:rank|default)(\d{1,6})\]:|\[\d+,(\d{1,6})\]<std(?:out|err)>:)?\s*"
+    r"(?:(\d{1,6}): |\[(?:rank|default)?(\d{1,6})\]:?|\[\d+,(\d{1,6})\]<std(?:out|err)>:)?\s*"
 )
 CRASHES = ("Traceback (most recent call last)", "CUDA out of memory", "Segmentation fault")
 BATCH_CHARACTERS = 2**16
