@@ -24,6 +24,8 @@ class Delivery:
     # By their names within the run. They join its earlier files, and replace those of equal name.
     files: Mapping[str, Path] = field(default_factory=dict)
     timezone: str | None = None
+    # For files that are passing copies: where each really came from, such as host:path.
+    origins: Mapping[Path, str] = field(default_factory=dict)
 
 
 def deliver(store: Store, deliveries: Sequence[Delivery]) -> IngestSummary:
@@ -53,7 +55,7 @@ def deliver(store: Store, deliveries: Sequence[Delivery]) -> IngestSummary:
 
 def _stage(deliveries: Sequence[Delivery], area: StagingArea) -> dict[Path, StagedFile]:
     files = {
-        location: (name, StagedFile(FoundFile(shown(location), location), location.stat().st_size))
+        location: (name, _unread(location, delivery))
         for delivery in deliveries
         for name, location in delivery.files.items()
     }
@@ -66,6 +68,11 @@ def _stage(deliveries: Sequence[Delivery], area: StagingArea) -> dict[Path, Stag
             file.sha256, file.bytes, file.copy = copy.sha256, copy.bytes, copy.location
             file.modified_ns, file.readings = location.stat().st_mtime_ns, []
     return staged
+
+
+def _unread(location: Path, delivery: Delivery) -> StagedFile:
+    path_shown = delivery.origins.get(location) or shown(location)
+    return StagedFile(FoundFile(path_shown, location), location.stat().st_size)
 
 
 def _history(store: Store, run_ids: list[str]) -> tuple[dict[str, list[Part]], set[str]]:

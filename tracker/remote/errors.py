@@ -4,7 +4,14 @@ from tracker.errors import TrackerError
 
 
 class HostError(TrackerError):
-    """A host cannot be used. The message starts with its name."""
+    """A host cannot be used."""
+
+    def __init__(self, host: str, cause: str) -> None:
+        super().__init__(host, cause)
+        self.host, self.cause = host, cause
+
+    def __str__(self) -> str:
+        return f"{self.host}: {self.cause}"
 
 
 class UnreachableError(HostError):

@@ -32,25 +32,28 @@ def check_host_key(
     markers = {key.marker for key in known if key.base64 == offered.get_base64()}
     if "@revoked" in markers:
         raise HostError(
-            f"{target.name}: its host key {offered.fingerprint} is marked as revoked in "
-            "known_hosts. Ask the host's administrator for a new one."
+            target.name,
+            f"its host key {offered.fingerprint} is marked as revoked in "
+            "known_hosts. Ask the host's administrator for a new one.",
         )
     if None in markers:
         return
     if earlier := next((key for key in known if key.marker is None), None):
         forget = shlex.join(["ssh-keygen", "-R", target.known_as, "-f", earlier.file])
         raise HostError(
-            f"{target.name}: its host key has changed, to {offered.fingerprint}. Someone may be "
+            target.name,
+            f"its host key has changed, to {offered.fingerprint}. Someone may be "
             f"intercepting the connection. If the host was reinstalled, run `{forget}`, then "
-            f"`{_ssh_command(target, ssh_options)}` to accept the new key."
+            f"`{_ssh_command(target, ssh_options)}` to accept the new key.",
         )
     if known:
         # ssh would trust the certificate and record nothing, so ask it for the plain key.
         ssh_options = [*ssh_options, "-o", f"HostKeyAlgorithms={offered.get_name()}"]
     raise HostError(
-        f"{target.name}: unknown host key {offered.fingerprint}. Run "
+        target.name,
+        f"unknown host key {offered.fingerprint}. Run "
         f"`{_ssh_command(target, ssh_options)}` once, check the fingerprint and accept it, "
-        f"which adds it to {target.known_hosts_files[0]}."
+        f"which adds it to {target.known_hosts_files[0]}.",
     )
 
 

@@ -36,8 +36,9 @@ def log_in(name: str, config: SshConfig, cleanup: ExitStack) -> paramiko.Transpo
             jump = "" if target.name == name else f"its jump host {target.name} at "
             cause = getattr(error, "strerror", None) or str(error) or "the connection was closed"
             raise UnreachableError(
-                f"{name}: cannot connect to {jump}{target.hostname} port {target.port}: "
-                f"{cause.rstrip('.')}. Check that it is up and that ssh reaches it."
+                name,
+                f"cannot connect to {jump}{target.hostname} port {target.port}: "
+                f"{cause.rstrip('.')}. Check that it is up and that ssh reaches it.",
             ) from None
     assert transport is not None
     return transport
@@ -49,7 +50,7 @@ def _route(name: str, config: SshConfig) -> list[Target]:
     while route[0].jumps:
         route[:0] = [config.target(jump) for jump in route[0].jumps]
         if len(route) > _MOST_JUMPS:
-            raise HostError(f"{name}: its ProxyJump leads in a circle. Mend {config.path}.")
+            raise HostError(name, f"its ProxyJump leads in a circle. Mend {config.path}.")
     return route
 
 
@@ -113,9 +114,10 @@ def _authenticate(transport: paramiko.Transport, target: Target) -> None:
                 return
     files = ", ".join(str(file) for file in target.key_files if file.exists()) or "no key file"
     raise HostError(
-        f"{target.name}: no key was accepted for user {target.user} (tried {files}, and the "
+        target.name,
+        f"no key was accepted for user {target.user} (tried {files}, and the "
         "agent if there is one). Set User and IdentityFile in ssh_config. A key with a "
-        "passphrase must be added to the agent with ssh-add."
+        "passphrase must be added to the agent with ssh-add.",
     )
 
 

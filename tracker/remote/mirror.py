@@ -103,7 +103,7 @@ class _HostMirror:
 
     def _fetch(self, file: Entry, tries: int = _TRIES_PER_FILE) -> Path:
         if self._interrupted.is_set():
-            raise HostError(f"{self.machine.name}: interrupted.")
+            raise HostError(self.machine.name, "interrupted.")
         try:
             return self.copies.fetch(file)
         except UnreachableError:

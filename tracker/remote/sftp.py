@@ -32,9 +32,9 @@ class PipelinedReader:
     its reader catches up with the thread that sends the requests.
     """
 
-    def __init__(self, client: Any, handle: bytes) -> None:
+    def __init__(self, client: Any, file: Any) -> None:
         self._client = client
-        self._handle = handle
+        self._handle = file.handle
         self._replies: dict[int, tuple[int, paramiko.Message]] = {}
 
     def blocks(self, offset: int, end: int) -> Iterator[bytes]:

@@ -102,7 +102,7 @@ class SshMachine(Machine):
 
     def read(self, file: Entry, offset: int = 0) -> Iterator[bytes]:
         with self._sftp() as sftp, sftp.open(file.path, "rb") as opened:
-            yield from PipelinedReader(sftp, opened.handle).blocks(offset, file.bytes)
+            yield from PipelinedReader(sftp, opened).blocks(offset, file.bytes)
 
     def sha256(self, paths: list[str], first_bytes: int | None = None) -> list[str | None]:
         if not paths:
@@ -139,7 +139,7 @@ class SshMachine(Machine):
             self.close()
             cause = str(error).strip(" .:") or "no answer"
             raise UnreachableError(
-                f"{self.name}: the connection broke ({cause}). Try again when ssh reaches it."
+                self.name, f"the connection broke ({cause}). Try again when ssh reaches it."
             ) from None
 
     def _sftp_was_closed(self) -> bool:

@@ -1,0 +1,50 @@
+"""A sweep as a flow, with a task for each attempt at a run."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from prefect import flow, task
+from prefect.artifacts import create_table_artifact
+from prefect.cache_policies import NO_CACHE
+
+from tracker.errors import TrackerError
+from tracker.flows.runtime import run_flow
+from tracker.results import Table, counted
+from tracker.store import Store
+from tracker.sweeps.attempt import Outcome
+from tracker.sweeps.points import Sweep
+from tracker.sweeps.runner import run_sweep
+
+
+class _FailedRunError(TrackerError):
+    """Marks a task or the flow as failed in Prefect. The caller gets the rows all the same."""
+
+
+def run_as_flow(store: Store, sweep: Sweep, only: list[str], again: bool) -> Table:
+    tables = []
+
+    @flow(name="tracker-sweep", flow_run_name="sweep {experiment}", persist_result=False)
+    def sweeping(warehouse: str, experiment: str) -> None:
+        tables.append(run_sweep(store, sweep, only, again, _as_task))
+        rows = tables[0].dicts()
+        create_table_artifact(rows, key="tracker-sweep", description=warehouse)
+        if failed := sum(bool(row["problem"]) for row in rows):
+            raise _FailedRunError(f"{counted(failed, 'run')} of {len(rows)} had a problem.")
+
+    with suppress(_FailedRunError):
+        run_flow(sweeping, None, str(store.root), sweep.experiment)
+    return tables[0]
+
+
+def _as_task(name: str, attempt: Callable[[], Outcome]) -> Outcome:
+    outcomes = []
+
+    @task(name="run", task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False)
+    def run(name: str) -> None:
+        outcomes.append(attempt())
+        if outcomes[0].problem:
+            raise _FailedRunError(outcomes[0].problem)
+
+    with suppress(_FailedRunError):
+        run(name)
+    return outcomes[0]

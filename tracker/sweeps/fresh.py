@@ -1,0 +1,83 @@
+"""Tells the files that a run made at a `collect` entry's place from those that lay there."""
+
+import glob
+import posixpath
+import re
+import stat
+import time
+from itertools import takewhile
+
+from tracker.records import NS_PER_S
+from tracker.remote.machine import Entry
+from tracker.remote.search import Search
+from tracker.sweeps.launch import EarlierFile, Launch
+from tracker.sweeps.sites import Site
+from tracker.sweeps.spec import Collect
+from tracker.sweeps.templates import fill_pattern, fill_text
+
+# A file with its name within the run.
+NamedFile = tuple[str, Entry]
+
+
+def earlier_files(launch: Launch, site: Site) -> dict[str, EarlierFile]:
+    """What lies in the places to collect from, taken down before the run starts."""
+    search, earlier, single = Search(site.machine), {}, []
+    for entry in launch.point.settings.collect:
+        for match in (m for p in _patterns(entry, site) for m in search.matches(p)):
+            single += [match.path] if stat.S_ISREG(match.mode) and not entry.newest else []
+            for file in search.within(match):
+                earlier[file.path] = EarlierFile(bytes=file.bytes, modified_ns=file.modified_ns)
+    for path, digest in zip(single, site.machine.sha256(single), strict=True):
+        earlier[path].sha256 = digest
+    # SFTP's times are whole seconds: a file that is written again must land in a later one.
+    if earlier and launch.hosts:
+        now = int(site.machine.run("date +%s"))
+        if any(abs(file.modified_ns // NS_PER_S - now) <= 1 for file in earlier.values()):
+            time.sleep(1)
+    return earlier
+
+
+def fresh_files(entry: Collect, launch: Launch, site: Site, search: Search) -> list[NamedFile]:
+    earlier = launch.earlier.get(site.number, {})
+
+    def is_fresh(file: Entry) -> bool:
+        was = earlier.get(file.path)
+        is_unchanged = was and (was.bytes, was.modified_ns) == (file.bytes, file.modified_ns)
+        return not is_unchanged and not file.path.startswith(site.reserved_folders)
+
+    named = []
+    for pattern, rank in _patterns(entry, site).items():
+        found = {
+            match: list(filter(is_fresh, search.within(match))) for match in search.matches(pattern)
+        }
+        matches = [match for match, files in found.items() if files]
+        if entry.newest:
+            matches.sort(key=lambda match: max(file.modified_ns for file in found[match]))
+            del matches[:-1]
+        given = fill_text(entry.name or "", site.values(rank))
+        for match in matches:
+            name = _name_of(match, pattern, entry.newest, given, is_alone=len(matches) == 1)
+            named += [(name + file.path.removeprefix(match.path), file) for file in found[match]]
+    return named
+
+
+def _patterns(entry: Collect, site: Site) -> dict[str, int]:
+    """The entry's absolute patterns on this host, each with the first rank that has it."""
+    patterns: dict[str, int] = {}
+    for rank in site.ranks:
+        pattern = fill_pattern(entry.source, site.values(rank))
+        patterns.setdefault(site.machine.absolute(pattern, glob.escape(site.directory(rank))), rank)
+    return patterns
+
+
+def _name_of(match: Entry, pattern: str, newest: bool, given: str, is_alone: bool) -> str:
+    """A glob's matches keep the folders that tell them apart. `as` is then the folder for all."""
+    if given and is_alone and not (given.endswith("/") and stat.S_ISREG(match.mode)):
+        return posixpath.normpath(given)
+    parts = match.path.split("/")
+    fixed = len(list(takewhile(_is_fixed, pattern.split("/")[:-1])))
+    return posixpath.normpath(posixpath.join(given, *parts[-1 if newest else fixed :]))
+
+
+def _is_fixed(part: str) -> bool:
+    return not glob.has_magic(re.sub(r"\[[*?[]\]", "", part))

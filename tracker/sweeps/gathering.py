@@ -1,0 +1,128 @@
+"""Copies and verifies the files that a run made, and removes them once they are stored."""
+
+import posixpath
+import shlex
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain, count
+from pathlib import Path
+
+from tracker.remote.copies import Copies
+from tracker.remote.machine import Entry, sha256_of
+from tracker.remote.search import Search, describe_failure
+from tracker.sweeps.fresh import NamedFile, fresh_files
+from tracker.sweeps.launch import Launch
+from tracker.sweeps.sites import Site
+from tracker.sweeps.spec import Collect
+from tracker.sweeps.templates import fill_text
+
+# start_run writes an artifact under this ending until it is whole.
+_UNFINISHED = ".tracker-part"
+
+
+@dataclass
+class Gathered:
+    # Local copies, by their names within the run.
+    files: dict[str, Path] = field(default_factory=dict)
+    # Where each copy came from, as host:path.
+    origins: dict[Path, str] = field(default_factory=dict)
+    names_sha256: dict[str, str] = field(default_factory=dict)
+    # Of the verified originals: by host's number, then by path.
+    originals_sha256: dict[int, dict[str, str]] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+
+class Gathering:
+    def __init__(self, launch: Launch, sites: list[Site], into: Path) -> None:
+        self._launch, self._sites, self._into = launch, sites, into
+        self._gathered = Gathered(names_sha256=dict(launch.stored_names))
+
+    def gather(self, entries: list[Collect]) -> Gathered:
+        """The output, the logs and these entries' files, less those that are stored already."""
+        found: set[int] = set()
+        for site in self._sites:
+            search = Search(site.machine)
+            wanted = list(_named_below(site.output, search))
+            for index, entry in enumerate(entries):
+                fresh = fresh_files(entry, self._launch, site, search)
+                found |= {index} if fresh else set()
+                wanted += fresh
+            wanted += [(name, file) for name, file in _named_below(site.logs, search) if file.bytes]
+            self._gathered.failures += search.problems
+            self._copy(site, wanted)
+        values = self._sites[0].values(0)
+        self._gathered.missing = [
+            f"Nothing to collect from {fill_text(entry.source, values)}: the run made or changed "
+            "no file there."
+            for index, entry in enumerate(entries)
+            if index not in found
+        ]
+        return self._gathered
+
+    def _copy(self, site: Site, wanted: list[NamedFile]) -> None:
+        copies = Copies(site.machine, self._into / str(site.number))
+        stored = self._launch.stored_sha256.get(site.number, {})
+        verified = self._gathered.originals_sha256.setdefault(site.number, {})
+        digests = site.machine.sha256([file.path for _, file in wanted])
+        for (name, file), digest in zip(wanted, digests, strict=True):
+            if file.path in verified or (digest and stored.get(file.path) == digest):
+                continue
+            try:
+                location = copies.location(file)
+                if not (location.is_file() and sha256_of(location) == digest):
+                    copies.fetch(file)
+            except OSError as error:
+                self._gathered.failures.append(describe_failure(site.machine, file.path, error))
+                continue
+            copied = sha256_of(location)
+            self._keep(name, location, copied, site)
+            self._gathered.origins[location] = f"{site.machine.name}:{file.path}"
+            self._note_if_appended(site, file, location)
+            if copied == digest:
+                verified[file.path] = copied
+            else:
+                self._gathered.failures.append(
+                    f"The copy of {site.machine.name}:{file.path} could not be verified, so the "
+                    "original stays. Was it still being written?"
+                )
+
+    def _keep(self, name: str, location: Path, digest: str, site: Site) -> None:
+        """Hosts with a shared disk each show the same file, which is kept once."""
+        names = self._gathered.names_sha256
+        host = site.machine.name
+        numbered = (f"{host}-{n}/{name}" for n in count(2))
+        for candidate in chain([name, f"{host}/{name}"], numbered):
+            if names.get(candidate) == digest:
+                return
+            if candidate not in names:
+                names[candidate], self._gathered.files[candidate] = digest, location
+                return
+
+    def _note_if_appended(self, site: Site, file: Entry, location: Path) -> None:
+        was = self._launch.earlier.get(site.number, {}).get(file.path)
+        if was and 0 < was.bytes < file.bytes and was.sha256 == sha256_of(location, was.bytes):
+            self._gathered.remarks.append(
+                f"{file.path} starts with the {was.bytes:,} bytes that it held before this run, "
+                "and is kept whole. If the program appends to it, set remove_collected."
+            )
+
+
+def remove_verified(site: Site, originals_sha256: dict[str, str]) -> None:
+    """A file that has changed since it was copied stays."""
+    paths = list(originals_sha256)
+    digests = site.machine.sha256(paths)
+    same = [path for path, now in zip(paths, digests, strict=True) if now == originals_sha256[path]]
+    batches = [shlex.join(["rm", "-f", *same[n : n + 100]]) for n in range(0, len(same), 100)]
+    if batches:
+        site.machine.run(
+            "\n".join(f"{batch} || failed=1" for batch in batches) + '\nexit "${failed:-0}"'
+        )
+
+
+def _named_below(folder: str, search: Search) -> Iterator[NamedFile]:
+    for file in search.within(Entry(folder, stat.S_IFDIR, 0, 0)):
+        if not file.path.endswith(_UNFINISHED):
+            yield posixpath.relpath(file.path, folder), file

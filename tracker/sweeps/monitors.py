@@ -1,0 +1,112 @@
+"""Samples this machine once a second until it is interrupted.
+
+    python -m tracker.sweeps.monitors HOST cpu memory disk gpu
+
+It runs in the supervisor's folder, and writes the same rows as monitors.sh does on other hosts.
+"""
+
+import csv
+import re
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from threading import Event
+
+import psutil
+
+INTERVAL_S = 1
+_VOLUME = re.compile(r"loop|ram|zram|dm-|md")
+
+# A device, the name of what was measured, and its value.
+Reading = tuple[str, str, float]
+Sampler = Callable[[], Iterator[Reading]]
+
+
+def cpu_sampler() -> Sampler:
+    psutil.cpu_percent()  # each call covers the time since the last
+    return lambda: iter([("cpu", "busy_fraction", psutil.cpu_percent() / 100)])
+
+
+def memory_sampler() -> Sampler:
+    def sample() -> Iterator[Reading]:
+        memory = psutil.virtual_memory()
+        yield "memory", "memory_bytes", memory.total - memory.available
+
+    return sample
+
+
+def disk_sampler() -> Sampler:
+    last, then = _disk_bytes(), time.monotonic()
+
+    def sample() -> Iterator[Reading]:
+        nonlocal last, then
+        totals, now = _disk_bytes(), time.monotonic()
+        for disk, name in sorted(totals.keys() & last.keys()):
+            yield disk, name, (totals[disk, name] - last[disk, name]) / (now - then)
+        last, then = totals, now
+
+    return sample
+
+
+def _disk_bytes() -> dict[tuple[str, str], int]:
+    """Whole disks only: partitions and volumes would count the same bytes twice."""
+    totals = {}
+    for disk, counters in psutil.disk_io_counters(perdisk=True).items():
+        is_whole = sys.platform != "linux" or Path("/sys/block", disk).exists()
+        if is_whole and not _VOLUME.match(disk):
+            totals[disk, "read_bytes_per_s"] = counters.read_bytes
+            totals[disk, "written_bytes_per_s"] = counters.write_bytes
+    return totals
+
+
+def gpu_sampler() -> Sampler:
+    import pynvml
+
+    gpus = []
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        gpus = [pynvml.nvmlDeviceGetHandleByIndex(n) for n in range(pynvml.nvmlDeviceGetCount())]
+    if not gpus:
+        with Path("remarks").open("a") as remarks:
+            remarks.write("no GPU was found, so none is monitored.\n")
+    gauges = {
+        "busy_fraction": lambda gpu: pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu / 100,
+        "memory_bytes": lambda gpu: pynvml.nvmlDeviceGetMemoryInfo(gpu).used,
+        "power_w": lambda gpu: pynvml.nvmlDeviceGetPowerUsage(gpu) / 1000,
+    }
+
+    def sample() -> Iterator[Reading]:
+        for index, gpu in enumerate(gpus):
+            for name, gauge in gauges.items():
+                with suppress(pynvml.NVMLError):  # not every card has every gauge
+                    yield f"gpu{index}", name, gauge(gpu)
+
+    return sample
+
+
+# The GPU comes first, since NVML takes a while to start and the others start their clocks.
+SAMPLERS = {"gpu": gpu_sampler, "cpu": cpu_sampler, "memory": memory_sampler, "disk": disk_sampler}
+
+
+def main(host: str, *kinds: str) -> None:
+    stopping = Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopping.set())
+    samplers = [make() for kind, make in SAMPLERS.items() if kind in kinds]
+    with Path("logs/monitors.csv").open("w", newline="", buffering=1) as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["sampled_at", "host", "device", "name", "value"])
+        is_last = False
+        while not is_last:
+            is_last = stopping.wait(INTERVAL_S)
+            moment = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+            for sample in samplers:
+                writer.writerows((moment, host, *reading) for reading in sample())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

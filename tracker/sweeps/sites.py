@@ -1,0 +1,227 @@
+"""A run's share of one host: its folders, its scripts, and the supervisor that runs them."""
+
+import posixpath
+import re
+import shlex
+import sys
+from collections import defaultdict
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cached_property
+from importlib import resources
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from tracker.records import NS_PER_S
+from tracker.remote.config import SshConfig
+from tracker.remote.machine import Machine
+from tracker.remote.ssh import SshMachine
+from tracker.sweeps.launch import Launch
+from tracker.sweeps.local import LocalMachine
+from tracker.sweeps.templates import fill_command, fill_text
+
+Phase = Literal["prepare", "main", "rescue", "finish"]
+
+
+class Result(NamedTuple):
+    # ok, failed, timeout or cancelled.
+    kind: str
+    exit_status: int
+    task: str
+
+
+@dataclass
+class Report:
+    # running, ended, or lost: gone without a word.
+    state: str
+    # By step: before, command, stop and after.
+    results: dict[str, Result] = field(default_factory=dict)
+    began_ns: int | None = None
+    ended_ns: int | None = None
+    timezone: str | None = None
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def mishap(self) -> Result | None:
+        """What kept the command from starting or succeeding."""
+        steps = [self.results[step] for step in ("before", "command") if step in self.results]
+        return next((result for result in steps if result.kind != "ok"), None)
+
+
+def sites_of(launch: Launch, warehouse: Path) -> list["Site"]:
+    config = SshConfig(launch.ssh_config) if launch.hosts else None
+    machines: list[Machine] = [SshMachine(host, config) for host in launch.hosts if config]
+    machines = machines or [LocalMachine()]
+    return [Site(launch, machines, number, warehouse) for number in range(len(machines))]
+
+
+class Site:
+    def __init__(
+        self, launch: Launch, machines: list[Machine], number: int, warehouse: Path
+    ) -> None:
+        self.machine, self.number = machines[number], number
+        self._launch, self._first_machine = launch, machines[0]
+        self._warehouse = warehouse
+        self._settings = launch.point.settings
+        # Neighbouring ranks share a host, as with torchrun.
+        total = self._settings.ranks
+        self.ranks = [rank for rank in range(total) if rank * len(machines) // total == number]
+
+    @cached_property
+    def folder(self) -> str:
+        """Hosts with a shared disk share this folder and its output."""
+        default = "~/.tracker/runs" if self._launch.hosts else f"{self._warehouse}/sweeps/runs"
+        values = self._launch.point.values(host=self.machine.name, run_id=self._launch.run_id)
+        scratch = fill_text(self._settings.scratch, values) if self._settings.scratch else default
+        return f"{self._absolute(scratch)}/{self._launch.run_id}"
+
+    @property
+    def output(self) -> str:
+        return f"{self.folder}/output"
+
+    @property
+    def control(self) -> str:
+        return f"{self.folder}/host{self.number}"
+
+    @property
+    def logs(self) -> str:
+        return f"{self.control}/logs"
+
+    @property
+    def reserved_folders(self) -> tuple[str, ...]:
+        """A wide `collect` pattern must not sweep up the warehouse, or other runs' folders."""
+        if self._settings.scratch:
+            return (f"{self.folder}/", f"{self._warehouse}/")
+        return (f"{posixpath.dirname(self.folder)}/", f"{self._warehouse}/")
+
+    def values(self, rank: int) -> dict[str, Any]:
+        known = {"output": self.output, "host": self.machine.name, "run_id": self._launch.run_id}
+        return self._launch.point.values(rank, **known)
+
+    def directory(self, rank: int) -> str:
+        if self._settings.directory:
+            return self._absolute(fill_text(self._settings.directory, self.values(rank)))
+        return self.machine.home if self._launch.hosts else str(self._launch.called_from)
+
+    def command(self, rank: int) -> str:
+        return fill_command(self._settings.command or "", self.values(rank))
+
+    def install(self) -> None:
+        lines = [
+            "set -e",
+            shlex.join(["mkdir", "-p", self.output, self.logs]),
+            # Scripts hold the user's variables, which may be secrets.
+            f"cd {shlex.quote(self.control)}; umask 077",
+            *(f"printf %s {shlex.quote(text)} >{name}" for name, text in self._files().items()),
+        ]
+        self.machine.run("\n".join(lines))
+
+    def advance(self, phase: Phase, cancel: bool = False) -> Report:
+        """Starts the phase if that was never done, and says how it stands."""
+        control = shlex.quote(self.control)
+        answer = self.machine.run(
+            f"[ -e {control}/settings ] || {{ echo state lost; exit; }}\n"
+            + (f"touch {control}/cancel\n" if cancel else "")
+            + f"sh {control}/supervisor.sh advance {phase}"
+        )
+        said = defaultdict(list)
+        for line in answer.splitlines():
+            key, _, text = line.partition(" ")
+            said[key].append(text)
+        return Report(
+            state=said["state"][0],
+            results={
+                key.removesuffix(".result"): _result(*texts[0].split())
+                for key, texts in said.items()
+                if key.endswith(".result")
+            },
+            began_ns=min(map(_nanoseconds, said["began"]), default=None),
+            ended_ns=max(map(_nanoseconds, said["ended"]), default=None),
+            timezone=next(iter(said["zone"]), None),
+            remarks=[f"{self.machine.name}: {remark}" for remark in said["remark"]],
+        )
+
+    def uninstall(self) -> None:
+        """Removes the supervisor's own files, and those of the run's folders that are empty."""
+        self.machine.run(
+            f"cd {shlex.quote(self.control)} || exit 0\n"
+            "rm -f ./*.sh ./*.pid ./*.began ./*.exit ./*.result counters.*\n"
+            "rm -f settings cancel remarks\n"
+            "find logs -type f -size 0 -exec rm -f {} +\n"
+            f"cd / && find {shlex.quote(self.folder)} -depth -type d -exec rmdir {{}} + 2>&- || :"
+        )
+
+    def _absolute(self, path: str) -> str:
+        start = None if self._launch.hosts else str(self._launch.spec_folder)
+        return self.machine.absolute(path, start)
+
+    def _files(self) -> dict[str, str]:
+        settings = self._settings
+        ranks = {f"rank{rank}": self._rank_script(rank) for rank in self.ranks}
+        tracers = {f"tracer{n}": text for n, text in enumerate(settings.tracers, 1)}
+        hooks = {"before": settings.before, "stop": settings.stop, "after": settings.after}
+        scripts = ranks | {
+            name: self._script(template, self.ranks[0], f">>logs/{name}.log 2>&1")
+            for name, template in (hooks | tracers).items()
+            if template.strip()
+        }
+        beside = list(tracers)
+        if settings.monitors:
+            scripts["monitors"] = self._monitors_script()
+            beside.append("monitors")
+        timeout_s = f"{settings.timeout_s:.3f}".removesuffix(".000") if settings.timeout_s else ""
+        return {f"{name}.sh": text for name, text in scripts.items()} | {
+            "supervisor.sh": _shipped("supervisor.sh"),
+            "settings": f"ranks='{' '.join(ranks)}' tracers='{' '.join(beside)}' {timeout_s=!s}\n",
+        }
+
+    def _rank_script(self, rank: int) -> str:
+        prefix = f"logs/rank{rank}." if self._settings.ranks > 1 else "logs/"
+        redirection = f">>{prefix}stdout.log 2>>{prefix}stderr.log"
+        return self._script(self._settings.command or "", rank, redirection)
+
+    def _script(self, template: str, rank: int, redirection: str) -> str:
+        exports = [f"export {name}={shlex.quote(text)}" for name, text in self._env(rank).items()]
+        return "\n".join(
+            [
+                f"exec {redirection}",
+                f"cd {shlex.quote(self.directory(rank))} || exit",
+                *exports,
+                fill_command(template, self.values(rank)) + "\n",
+            ]
+        )
+
+    def _env(self, rank: int) -> dict[str, str]:
+        run_id = self._launch.run_id
+        env = {"TRACKER_RUN_ID": run_id, "TRACKER_JOURNAL_DIR": f"{self.output}/journal"}
+        # A lone process may be mpirun or srun, whose children would all take RANK=0 for theirs.
+        if self._settings.ranks > 1:
+            env |= {
+                "RANK": str(rank),
+                "LOCAL_RANK": str(self.ranks.index(rank)),
+                "WORLD_SIZE": str(self._settings.ranks),
+                "MASTER_ADDR": self._first_machine.address,
+                # Differs between parallel runs, and lies below the ports that Linux hands out.
+                "MASTER_PORT": str(20_000 + int(run_id, 16) % 10_000),
+            }
+        return env | self._launch.point.env(self.values(rank))
+
+    def _monitors_script(self) -> str:
+        kinds: list[str] = list(self._settings.monitors)
+        arguments = shlex.join([self.machine.name, *kinds, *["memory"] * ("cpu" in kinds)])
+        start = f"exec >>logs/monitors.log 2>&1\nset -- {arguments}\n"
+        if self._launch.hosts:
+            return start + _shipped("monitors.sh")
+        return start + f'exec {shlex.quote(sys.executable)} -m tracker.sweeps.monitors "$@"\n'
+
+
+def _shipped(name: str) -> str:
+    return resources.files("tracker.sweeps").joinpath(name).read_text(encoding="utf-8")
+
+
+def _result(kind: str, exit_status: str, task: str) -> Result:
+    return Result(kind, int(exit_status), task)
+
+
+def _nanoseconds(seconds: str) -> int:
+    return int(Decimal(re.sub(r"[^\d.]", "", seconds)) * NS_PER_S)
