@@ -88,6 +88,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def first_few(names: Sequence[str], shown: int) -> str:
+    more = f" and {len(names) - shown:,} more" if names[shown:] else ""
+    return ", ".join(names[:shown]) + more
+
+
 def plain(value: Any) -> Any:
     """The value in JSON's own types. JSON has no NaN or infinity, so those become null."""
     match value:

@@ -98,3 +98,9 @@ def test_missing_ranks_are_named(cli, tmp_path):
     for rank in (0, 4):
         rank_trace(tmp_path / "in", rank, world=6)
     assert "Ranks 1-3, 5 of 6 are missing" in cli("ingest", tmp_path / "in").stderr
+
+
+def test_runs_that_would_share_a_name_take_their_folders(warehouse, tmp_path):
+    for model, seconds in [("bert", 1), ("resnet", 2)]:
+        epoch_log(tmp_path / f"in/{model}/logs/result.txt", [seconds])
+    assert warehouse.ingest(tmp_path / "in").added == ["bert-result", "resnet-result"]

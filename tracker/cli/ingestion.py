@@ -8,6 +8,7 @@ import click
 
 from tracker.cli.common import assignments_option, pass_warehouse
 from tracker.cli.output import printable
+from tracker.results import first_few
 
 if TYPE_CHECKING:
     from tracker.api import Warehouse
@@ -78,8 +79,7 @@ def print_summary(summary: IngestSummary) -> None:
     """Ends the command with status 1 if a file failed."""
     for label, names in [("Added", summary.added), ("Updated", summary.updated)]:
         if names:
-            more = f" and {len(names) - NAMES_SHOWN:,} more" if names[NAMES_SHOWN:] else ""
-            click.echo(printable(f"{label}: {', '.join(names[:NAMES_SHOWN])}{more}"))
+            click.echo(printable(f"{label}: {first_few(names, NAMES_SHOWN)}"))
     click.echo(f"{summary}.")
     if summary.failed:
         raise click.exceptions.Exit(1)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import defaultdict
 from dataclasses import replace
 
 from tracker.ingest import history
@@ -14,6 +15,7 @@ from tracker.ingest.workbench import Workbench, source_row, sources_of
 from tracker.progress import progress
 from tracker.provenance import author
 from tracker.records import RunRecord
+from tracker.results import first_few
 from tracker.store import Store, edits
 from tracker.store.connections import Connection, fetch_column
 from tracker.store.inserts import insert
@@ -72,13 +74,14 @@ def commit(
 
 
 def report(records: list[RunRecord], failed: dict[str, str]) -> None:
-    warnings = [f"{record.name}: {warning}" for record in records for warning in record.warnings]
-    warnings += dict.fromkeys(
-        f"{source['path']}: {source['message']}"
-        for record in records
-        for source in sources_of(record)
-        if source["message"] and source["path"] not in failed
-    )
+    subjects: dict[str, dict[str, None]] = defaultdict(dict)
+    for record in records:
+        for warning in record.warnings:
+            subjects[warning][record.name] = None
+        for source in sources_of(record):
+            if source["message"] and source["path"] not in failed:
+                subjects[source["message"]][source["path"]] = None
+    warnings = [f"{first_few(list(names), 3)}: {text}" for text, names in subjects.items()]
     for warning in warnings[:WARNINGS_SHOWN]:
         log.warning("%s", warning)
     if more := warnings[WARNINGS_SHOWN:]:

@@ -22,6 +22,16 @@ def run_name(parts: list[Part]) -> str:
     return posixpath.basename(common_folder([part.folder for part in files])) or "run"
 
 
+def told_apart(name: str, folders: list[str]) -> list[str]:
+    """Names for runs that would share one, after the folders in which their paths part."""
+    paths = [[step for step in folder.split("/") if step != name] for folder in folders]
+    for depth in range(1, max(map(len, paths))):
+        steps = ["".join(path[-depth:][:1]) for path in paths]
+        if len(set(steps)) == len(steps):
+            return [f"{step}-{name}" for step in steps]
+    return [name] * len(folders)
+
+
 def stem(file_name: str) -> str:
     return _ENDINGS.sub("", file_name, count=1) or file_name
 

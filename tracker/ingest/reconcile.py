@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tracker.ingest.grouping import Group, group_parts
 from tracker.ingest.history import StoredRun
-from tracker.ingest.naming import run_name
+from tracker.ingest.naming import run_name, told_apart
 from tracker.ingest.parts import Part, fingerprint
 
 
@@ -61,6 +61,7 @@ class Reconciler:
         for group in group_parts(present + _each_place_once(absent)):
             if any(part in self._present for part in group):
                 self._place(group)
+        self._tell_new_runs_apart()
         return list(self._outcomes.values())
 
     def as_one_run(self, name: str) -> list[Outcome]:
@@ -97,6 +98,17 @@ class Reconciler:
         else:
             for part in present:
                 self._add_to(owners.get(part) or main, [part])
+
+    def _tell_new_runs_apart(self) -> None:
+        namesakes = defaultdict(list)
+        for outcome in self._outcomes.values():
+            if not (outcome.stored or outcome.is_repeat):
+                namesakes[outcome.name].append(outcome)
+        for name, outcomes in namesakes.items():
+            if len(outcomes) > 1:
+                names = told_apart(name, [outcome.changed[0].folder for outcome in outcomes])
+                for outcome, own_name in zip(outcomes, names, strict=True):
+                    outcome.name = own_name
 
     def _add_run(self, group: Group, name: str) -> None:
         key = fingerprint(group)

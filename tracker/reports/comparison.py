@@ -62,12 +62,18 @@ order by keeps_rules desc,
   if(bool_and(avg(plans.s_per_sample) is not null) over (), avg(plans.s_per_sample), avg(plans.s_per_microbatch))
 """
 
+_PREDICTIONS = f"""
+select run as prediction, measured_run, predicted_step_s, measured_step_s, step_error,
+  utilisation_error, worst_utilisation_error
+from predictions where {_CHOSEN} and measured_{_CHOSEN}
+"""
+
 
 def compare_runs(connection: Connection, run_ids: list[str]) -> Report:
     """Changes are from the first run."""
     runs = fetch_rows(connection, _RESULTS, [run_ids])
     labels = _labels(runs)
-    params = _differing([json.loads(run["params"]) for run in runs])
+    params = _differing_params(runs)
     are_plans = all(run["strategy"] for run in runs)
     report = Report(Table([], []), warnings=_warnings(runs))
 
@@ -79,7 +85,7 @@ def compare_runs(connection: Connection, run_ids: list[str]) -> Report:
         report.findings = _changes(labels, runs)
     if not are_plans or len(runs) <= COLUMNS_AT_MOST:
         report.add("Parameters that differ", _side_by_side(labels, params, "parameter"))
-    report.add("Predicted against measured", _predictions(connection, run_ids))
+    report.add("Predicted against measured", _predictions(connection, run_ids, runs))
 
     for label, run, own_params in zip(labels, runs, params, strict=True):
         run["params"], run["operations"] = own_params, None
@@ -113,8 +119,12 @@ def _schedule_columns(run: Row) -> list[str]:
     return names[names.index("params") + 1 : names.index("operations")]
 
 
-def _differing(params: list[Row]) -> list[Row]:
-    keys = dict.fromkeys(key for each in params for key in each)
+def _differing_params(runs: list[Row]) -> list[Row]:
+    params = [json.loads(run["params"]) for run in runs]
+    keys = list(dict.fromkeys(key for each in params for key in each))
+    if len({run["origin"] for run in runs}) > 1:
+        # A spec and a training script name their parameters differently.
+        keys = [key for key in keys if sum(key in each for each in params) > 1]
     differing = [key for key in keys if any(p.get(key) != params[0].get(key) for p in params)]
     return [{key: each.get(key) for key in differing} for each in params]
 
@@ -155,8 +165,11 @@ def _rank_of(runs: list[Row]) -> Any:
     return lambda run: (not run["keeps_rules"], run[column] or float("inf"))
 
 
-def _predictions(connection: Connection, run_ids: list[str]) -> Table:
-    return Table([], [])
+def _predictions(connection: Connection, run_ids: list[str], runs: list[Row]) -> Table:
+    """Where Tracker sees no match between a prediction and a run, their results still compare."""
+    if len({run["origin"] for run in runs}) < 2:
+        return Table([], [])
+    return fetch_table(connection, _PREDICTIONS, [run_ids])
 
 
 def _warnings(runs: list[Row]) -> list[str]:

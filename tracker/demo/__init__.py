@@ -1,0 +1,97 @@
+"""A tour of Tracker on a synthetic study, through the same API that users call."""
+
+import logging
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from tracker.api import Warehouse
+from tracker.demo import study
+from tracker.results import Table
+
+log = logging.getLogger(__name__)
+
+_LABEL: dict[str, Any] = {"cluster": "synthetic", "params": {"synthetic": True}}
+
+
+class Answer(NamedTuple):
+    question: str
+    rows: Table
+
+
+def tour(warehouse: Warehouse) -> Iterator[Answer]:
+    """A second tour of one warehouse adds nothing to it."""
+    files = warehouse.path / "demo-files"
+
+    def answer(question: str, query: str) -> Answer:
+        return Answer(question, warehouse._store().table(query))
+
+    def is_missing(experiment: str) -> bool:
+        query = "from runs where experiment = ? and origin = 'simulated'"
+        return not warehouse._store().rows(query, [experiment])
+
+    def ingest_pipeline(
+        run: str, microbatches: int, day: int, slow_rank: int | None = None
+    ) -> None:
+        folder = study.write_pipeline_trace(files / run, microbatches, day, slow_rank)
+        hardware: dict[str, Any] = {"instance": "p3.2xlarge", "instance_count": 8}
+        experiment = "demo-gpipe" if slow_rank is None else "demo-straggler"
+        warehouse.ingest(folder, experiment=experiment, run=run, **hardware, **_LABEL)
+
+    logs, started_at = study.write_epoch_logs(files / "logs"), study.START - timedelta(days=20)
+    warehouse.ingest(logs, experiment="demo-instances", started_at=started_at, **_LABEL)
+    yield answer(
+        "Which machine should train this model?",
+        """select instance_type, round(duration_s) as epoch_s, round(cost_usd, 2) as epoch_usd,
+           on_frontier from cost_frontier where experiment = 'demo-instances' order by epoch_s""",
+    )
+
+    runs = [study.write_monitored_run(files, workers) for workers in (1, 4)]
+    warehouse.ingest(
+        runs, experiment="demo-loaders", instance="p3.8xlarge", timezone="UTC", **_LABEL
+    )
+    yield answer(
+        "Were the GPUs kept busy?",
+        """select run, round(idle_fraction, 2) as idle_fraction, round(cost_usd, 2) as cost_usd,
+           round(idle_usd, 2) as idle_usd from idle_cost where experiment = 'demo-loaders' order by run""",
+    )
+
+    ingest_pipeline("healthy", 8, day=0)
+    ingest_pipeline("slow-node", 8, day=1, slow_rank=5)
+    yield answer(
+        "Where did a pipeline's time go, and who holds it up?",
+        """select run, round(step_s, 2) as step_s, round(bubble_fraction, 2) as bubble_fraction,
+           rank as straggler, round(slowdown, 2) as slowdown
+           from run_results left join stragglers using (run_id, run, experiment)
+           where experiment like 'demo-%' and run in ('healthy', 'slow-node') order by run""",
+    )
+
+    if is_missing("demo-gpipe"):
+        spec = warehouse.calibrate("demo-gpipe@0/healthy", files / "calibrated.toml").path
+        for order, count in [("gpipe", 8), ("gpipe", 24), ("1f1b", 24), ("zero-bubble", 24)]:
+            changes = {"pipeline.order": order, "pipeline.microbatches": count}
+            warehouse.simulate(spec, set={"name": "demo-gpipe"} | changes)
+    yield answer(
+        "Calibrated on the healthy run: what would another schedule gain?",
+        """select strategy, microbatches // 2 as microbatches, round(iteration_s, 2) as step_s,
+           round(iteration_s / microbatches, 3) as s_per_microbatch, peak_microbatches as held
+           from schedules where experiment = 'demo-gpipe' order by s_per_microbatch desc""",
+    )
+
+    ingest_pipeline("24-microbatches", 24, day=2)
+    yield answer(
+        "The next run used 24 microbatches. Was the prediction right?",
+        """select measured_run, round(predicted_step_s, 2) as predicted_step_s,
+           round(measured_step_s, 2) as measured_step_s, format('{:+.1f}%', 100 * step_error) as error
+           from predictions where experiment = 'demo-gpipe' and measured_run = '24-microbatches'""",
+    )
+
+    if is_missing("demo-planning"):
+        (files / "plan.toml").write_text(study.PLAN)
+        log.info("Planning. The first plan after installing compiles the search, so it is slow.")
+        warehouse.plan(files / "plan.toml")
+    yield answer(
+        "Across five regions, which placement and routes are quickest?",
+        """select strategy, round(time_s, 1) as iteration_s, round(speedup, 2) as speedup
+           from schedule_comparison where experiment = 'demo-planning' order by speedup""",
+    )
