@@ -17,3 +17,8 @@ SIMULATED_OPERATIONS = 2_000_000
 TRACE_GAP_BYTES = 128 * 2**20
 # Microbatches that one node of a schedule holds at once.
 NODE_MICROBATCHES = 4_096
+# The SQL console of `tracker ui`. `tracker sql` has no such limits.
+CONSOLE_SECONDS = 30
+CONSOLE_MEMORY_BYTES = 2**30
+CONSOLE_ROWS_SHOWN = 1_000
+CONSOLE_ROWS_DOWNLOADED = 500_000

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from tracker.records import Row
-from tracker.reports.units import counted, dollars, number, percent, seconds, shortened, size
+from tracker.reports.units import dollars, number, percent, seconds, shortened, size
+from tracker.results import counted
 from tracker.store.connections import Connection, fetch_rows
 
 # Rows of a view for this run, given the view's name and what follows the WHERE clause.

@@ -43,10 +43,6 @@ def size(count: float) -> str:
     return f"{number(count)} B"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def shortened(text: str, length: int) -> str:
     """Names often differ at their ends, so the middle goes."""
     half = (length - 1) // 2

@@ -1,0 +1,1 @@
+"""The pages of `tracker ui` and `tracker report`. They read views, and compute no metric."""

@@ -1,0 +1,160 @@
+"""Which address gives which page. Each request reads the latest snapshot."""
+
+import io
+import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import duckdb
+from flask import Blueprint, Flask, Response, current_app, request, send_file
+from werkzeug.exceptions import HTTPException
+
+from tracker import limits
+from tracker.errors import TrackerError, UsageError
+from tracker.exports.trace import export_trace
+from tracker.results import write_csv
+from tracker.store import Store
+from tracker.store.connections import Connection
+from tracker.web import guard
+from tracker.web.addresses import NotFoundError, integer
+from tracker.web.blocks import Empty, Page, Section
+from tracker.web.pages.compare import compare_page
+from tracker.web.pages.console import console_page
+from tracker.web.pages.cost import cost_page
+from tracker.web.pages.experiments import experiment_page, experiments_page
+from tracker.web.pages.run import run_page
+from tracker.web.pages.runs import runs_page
+from tracker.web.pages.schedules import schedules_page
+from tracker.web.pages.timelines import Timeline
+from tracker.web.rendering import as_json, plotly_script, render
+from tracker.web.sandbox import guarded_query
+
+pages = Blueprint("pages", __name__)
+
+
+def create_app(open_store: Callable[[], Store]) -> Flask:
+    app = Flask(__name__)
+    app.config["open_store"] = open_store
+    app.before_request(guard.refuse_foreigners)
+    app.after_request(guard.add_policy)
+    app.register_blueprint(pages)
+    for kind in (TrackerError, HTTPException, duckdb.Error):
+        app.register_error_handler(kind, _explain)
+    return app
+
+
+@pages.get("/")
+def runs() -> str:
+    with _reading() as connection:
+        listing = runs_page(connection, request.args, request.args.getlist("run"))
+    return render("runs.html", listing=listing, tab="Runs")
+
+
+@pages.get("/runs/<run_id>")
+def run(run_id: str) -> str:
+    with _reading() as connection:
+        return _shown(run_page(connection, run_id, request.args), "Runs")
+
+
+@pages.get("/runs/<run_id>/trace.json.gz")
+def trace(run_id: str) -> Response:
+    store = _store()
+    found = store.rows("select run from runs where run_id = ?", [run_id])
+    if not found:
+        raise NotFoundError("The warehouse holds no such run. It may have been deleted.")
+    name = "".join(c if c.isalnum() or c in "-_." else "_" for c in found[0]["run"])
+    with tempfile.TemporaryDirectory(prefix="tracker-trace-") as folder:
+        # The open file outlives its folder, until it has been sent.
+        written = export_trace(store, run_id, Path(folder) / "trace.json.gz").open("rb")
+    return send_file(written, "application/gzip", True, f"{name}.trace.json.gz")
+
+
+@pages.get("/timeline")
+def timeline() -> Response:
+    step, rank, from_ns, to_ns = (integer(request.args, n) for n in ("step", "rank", "from", "to"))
+    zoom = None if from_ns is None or to_ns is None else (from_ns, to_ns)
+    with _reading() as connection:
+        figure = Timeline(request.args.getlist("run"), step, rank or 0).figure(connection, zoom)
+    return Response(as_json(figure), mimetype="application/json")
+
+
+@pages.get("/experiments")
+def experiments() -> str:
+    with _reading() as connection:
+        return _shown(experiments_page(connection), "Experiments")
+
+
+@pages.get("/experiment")
+def experiment() -> str:
+    with _reading() as connection:
+        page = experiment_page(connection, request.args.get("name", ""), request.args)
+    return _shown(page, "Experiments")
+
+
+@pages.get("/compare")
+def compare() -> str:
+    with _reading() as connection:
+        return _shown(compare_page(connection, request.args.getlist("run"), request.args), "Runs")
+
+
+@pages.get("/schedules")
+def schedules() -> str:
+    with _reading() as connection:
+        return _shown(schedules_page(connection, request.args), "Schedules")
+
+
+@pages.get("/cost")
+def cost() -> str:
+    with _reading() as connection:
+        return _shown(cost_page(connection, request.args), "Cost")
+
+
+@pages.get("/sql")
+def console() -> str:
+    return render("sql.html", console=console_page(_store(), request.args.get("q", "")), tab="SQL")
+
+
+@pages.get("/sql.csv")
+def console_download() -> Response:
+    most = limits.CONSOLE_ROWS_DOWNLOADED
+    table, has_more = guarded_query(_store(), request.args.get("q", ""), most)
+    if has_more:
+        raise UsageError(
+            f"The result has over {most:,} rows. Save it with: tracker sql QUERY --output FILE"
+        )
+    text = io.StringIO()
+    write_csv(text, table.columns, table.rows)
+    return send_file(io.BytesIO(text.getvalue().encode()), "text/csv", True, "query.csv")
+
+
+@pages.get("/plotly.js")
+def plotly() -> Response:
+    return send_file(plotly_script(), "text/javascript")
+
+
+def _store() -> Store:
+    store: Store = current_app.config["open_store"]()
+    return store
+
+
+def _reading() -> AbstractContextManager[Connection]:
+    return _store().reading()
+
+
+def _shown(page: Page, tab: str = "") -> str:
+    return render("page.html", page=page, tab=tab)
+
+
+def _explain(error: Exception) -> tuple[str, int]:
+    match error:
+        case HTTPException():
+            title, status, notice = error.name, error.code or 500, Empty(error.description or "")
+        case NotFoundError():
+            title, status, notice = "Not found", 404, Empty(str(error))
+        case TrackerError():
+            title, status, notice = "That did not work", 400, Empty(str(error))
+        case _:
+            title, status = "The warehouse could not be read", 500
+            notice = Empty(f"{error}\nTo find the cause:", "tracker check")
+    return _shown(Page(title, [Section("", [notice])])), status

@@ -1,0 +1,100 @@
+"""Values of the views as table cells. A column's name gives its unit."""
+
+import json
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+from tracker.records import Row
+from tracker.reports import units
+from tracker.results import plain
+from tracker.web.addresses import experiment_address, run_address
+from tracker.web.blocks import Cell, Grid
+
+# The first ending that fits counts.
+_UNITS: dict[str, Callable[[float], str]] = {
+    "_bytes_per_s": lambda rate: f"{units.size(rate)}/s",
+    "_per_s": units.number,
+    "_per_usd": units.number,
+    "_s": units.seconds,
+    "_ns": lambda duration_ns: units.seconds(duration_ns / 1e9),
+    "_usd": units.dollars,
+    "_fraction": units.percent,
+    "_bytes": units.size,
+}
+_SHOWN_IN_CELLS = ("_s", "_ns", "_usd", "_fraction", "_bytes", "_at")
+_SPELLINGS = {"gpu": "GPU", "gpus": "GPUs", "cpu": "CPU", "io": "I/O", "usd": "USD", "id": "ID"}
+_NOT_AMOUNTS = ("step", "epoch", "rank", "version", "seed", "node")
+
+
+def heading(column: str) -> str:
+    if not column.isidentifier():
+        return column
+    if not column.endswith(("_per_s", "_per_usd")):
+        column = next(
+            (column.removesuffix(e) for e in _SHOWN_IN_CELLS if column.endswith(e)), column
+        )
+    words = " ".join(_SPELLINGS.get(word, word) for word in column.split("_"))
+    return words[:1].upper() + words[1:]
+
+
+def cell(value: Any, column: str = "") -> Cell:
+    match value:
+        case Cell():
+            return value
+        case None | []:
+            return Cell(units.UNKNOWN)
+        case bool():
+            return Cell("yes" if value else "no")
+        case int() | float() | Decimal():
+            return Cell(_amount(value, column), is_number=True)
+        case datetime():
+            return Cell(f"{value.astimezone(UTC):%Y-%m-%d %H:%M} UTC")
+        case list():
+            return Cell(", ".join(cell(item).text for item in value))
+    return Cell(str(value), is_badge=column == "status")
+
+
+def exact(value: Any) -> Cell:
+    """A parameter or a query's value, which is not rounded."""
+    if value is None:
+        return Cell(units.UNKNOWN)
+    if isinstance(value, bool | list | dict):
+        return Cell(json.dumps(plain(value), ensure_ascii=False))
+    return Cell(str(value), is_number=isinstance(value, int | float | Decimal))
+
+
+def run_cell(run: Row) -> Cell:
+    return Cell(run["run"], run_address(run["run_id"]))
+
+
+def experiment_cell(run: Row) -> Cell:
+    version = f"@{run['version']}" if run.get("version") else ""
+    return Cell(run["experiment"] + version, experiment_address(run["experiment"]))
+
+
+def machines(run: Row) -> str | None:
+    if run["instance_type"] and (run["instance_count"] or 1) > 1:
+        return f"{run['instance_count']} × {run['instance_type']}"
+    return run["instance_type"] or None
+
+
+def grid(rows: Sequence[Row], columns: str, **options: Any) -> Grid:
+    """The named columns, less those that no row knows. Runs and experiments become links."""
+    known = [name for name in columns.split() if any(row[name] not in (None, []) for row in rows)]
+    links = {"run": run_cell, "experiment": experiment_cell}
+    cells = [
+        [links[name](row) if name in links else cell(row[name], name) for name in known]
+        for row in rows
+    ]
+    return Grid([heading(name) for name in known], cells, **options)
+
+
+def _amount(value: float | Decimal, column: str) -> str:
+    for ending, written in _UNITS.items():
+        if f"_{column}".endswith(ending):
+            return written(float(value))
+    if isinstance(value, int):
+        return str(value) if column in _NOT_AMOUNTS else f"{value:,}"
+    return units.number(float(value))

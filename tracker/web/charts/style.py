@@ -1,0 +1,60 @@
+"""Colours, labels and axes that all charts share. The rest of the theme is in charts.js."""
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+from tracker.reports.units import shortened, time_unit
+from tracker.web.blocks import Figure
+
+# Okabe and Ito's colours, which stay distinct with every common kind of colour blindness.
+BLUE, ORANGE, GREEN, PINK = "#0072b2", "#e69f00", "#009e73", "#cc79a7"
+SKY, RED, YELLOW, INK = "#56b4e9", "#d55e00", "#c9b90e", "#3b4252"
+GREY, PALE = "#9aa3af", "#dfe3e8"
+SERIES = (BLUE, ORANGE, GREEN, PINK, SKY, RED, INK, YELLOW)
+_DASHES = ("solid", "dash", "dot")
+
+
+def label(text: object, length: int = 48) -> str:
+    """Plotly reads tags in its labels, and users' text must stay text."""
+    return html.escape(shortened(str(text), length), quote=False)
+
+
+def colour(index: int) -> str:
+    return SERIES[index % len(SERIES)]
+
+
+def line(index: int) -> dict[str, Any]:
+    """Once the colours are used up, dashes tell lines apart."""
+    dash = _DASHES[index // len(SERIES) % len(_DASHES)]
+    return {"color": colour(index), "dash": dash, "width": 1.6}
+
+
+def lightened(hex_colour: str, amount: float) -> str:
+    channels = bytes.fromhex(hex_colour[1:])
+    return "#" + bytes(round(value + (255 - value) * amount) for value in channels).hex()
+
+
+def axis(title: str = "", **options: Any) -> dict[str, Any]:
+    return {"title": {"text": title}, **options}
+
+
+def time_axis(longest_s: float, title: str = "", **options: Any) -> tuple[dict[str, Any], float]:
+    """An axis in the unit that suits it, and the seconds in that unit."""
+    unit, unit_s = time_unit(longest_s)
+    return axis(title, ticksuffix=f" {unit}", exponentformat="none", **options), unit_s
+
+
+def row_axis(labels: Sequence[str]) -> dict[str, Any]:
+    """Rows from the top down. They go by number, since two may have the same label."""
+    return {
+        "tickvals": list(range(len(labels))),
+        "ticktext": list(labels),
+        "range": [len(labels) - 0.4, -0.6],
+        "showgrid": False,
+        "fixedrange": True,
+    }
+
+
+def figure(traces: Sequence[dict[str, Any]], height: int = 280, **layout: Any) -> Figure:
+    return {"data": list(traces), "layout": {"height": height, **layout}}

@@ -1,0 +1,121 @@
+"""Ranks as rows and their work as bars, for one run or several on one axis."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tracker.records import Row
+from tracker.reports.units import seconds
+from tracker.web.blocks import Figure
+from tracker.web.charts import style
+
+# In the order of drawing and of the legend.
+COLOURS = {
+    "other": style.PALE,
+    "wait": style.GREY,
+    "compute": "#4a6fa5",
+    "forward": style.BLUE,
+    "loss": style.SKY,
+    "backward": style.ORANGE,
+    "weight": style.RED,
+    "optimizer": style.INK,
+    "communication": style.GREEN,
+    "copy": style.PINK,
+    "io": style.RED,
+}
+# Microbatches take these tints in turn.
+TINTS = (0, 0.4, 0.2, 0.55)
+# A bar wider than this share of the window has room for its microbatch's number.
+LABELLED_SHARE = 0.008
+
+
+@dataclass(frozen=True)
+class Strip:
+    """One run's part of a timeline. `bars` are rows of _timeline_of."""
+
+    title: str
+    ranks: dict[int, str]
+    bars: Sequence[Row]
+    # The time on the run's clock that is drawn at 0.
+    zero_ns: int
+
+
+def timeline_figure(strips: Sequence[Strip], from_ns: int, to_ns: int) -> Figure:
+    x_axis, unit_s = style.time_axis(max(to_ns, -from_ns) / 1e9)
+    unit_ns = unit_s * 1e9
+    labels: list[str] = []
+    titles = []
+    groups: dict[tuple[str, float], list[Row]] = defaultdict(list)
+    for strip in strips:
+        if strip.title:
+            titles.append(_title(strip.title, len(labels)))
+            labels.append("")
+        rows = {rank: len(labels) + index for index, rank in enumerate(strip.ranks)}
+        labels += map(style.label, strip.ranks.values())
+        for bar in strip.bars:
+            placed = {"row": rows[bar["rank"]], "start_ns": bar["start_ns"] - strip.zero_ns}
+            groups[_look(bar)].append(bar | placed)
+
+    traces: list[dict[str, Any]] = []
+    for look in sorted(groups, key=lambda look: (list(COLOURS).index(look[0]), look[1])):
+        is_first = not traces or traces[-1]["legendgroup"] != look[0]
+        trace = _trace(*look, groups[look], unit_ns, to_ns - from_ns)
+        traces.append(trace | {"showlegend": is_first})
+    return style.figure(
+        traces,
+        height=80 + len(labels) * (40 if len(labels) <= 8 else 28 if len(labels) <= 24 else 20),
+        barmode="overlay",
+        showlegend=True,
+        uniformtext={"minsize": 9, "mode": "hide"},
+        annotations=titles,
+        xaxis=x_axis | {"range": [from_ns / unit_ns, to_ns / unit_ns]},
+        yaxis=style.row_axis(labels),
+        meta={"unit_ns": unit_ns},
+    )
+
+
+def _look(bar: Row) -> tuple[str, float]:
+    by_phase = bar["kind"] == "compute" and bar["phase"] in COLOURS
+    return bar["phase"] if by_phase else bar["kind"], TINTS[(bar["microbatch"] or 0) % len(TINTS)]
+
+
+def _trace(name: str, tint: float, bars: list[Row], unit_ns: float, window_ns: int) -> Row:
+    offset, width = (-0.42, 0.62) if bars[0]["on_main_track"] else (0.23, 0.18)
+    trace = {
+        "type": "bar",
+        "orientation": "h",
+        "name": "I/O" if name == "io" else name,
+        "legendgroup": name,
+        "y": [bar["row"] for bar in bars],
+        "base": [round(bar["start_ns"] / unit_ns, 9) for bar in bars],
+        "x": [round(bar["length_ns"] / unit_ns, 9) for bar in bars],
+        "offset": offset,
+        "width": width,
+        # Plotly widens an opaque bar to a whole pixel, which would paint over idle time.
+        "marker": {"color": style.lightened(COLOURS[name], tint), "opacity": 0.99},
+        "hovertext": [_described(bar) for bar in bars],
+        "hoverinfo": "text",
+    }
+    numbers = [
+        bar["microbatch"] if bar["length_ns"] > LABELLED_SHARE * window_ns else None for bar in bars
+    ]
+    if bars[0]["on_main_track"] and any(number is not None for number in numbers):
+        trace["text"] = ["" if number is None else str(number) for number in numbers]
+        trace |= {"textposition": "inside", "insidetextanchor": "middle", "textangle": 0}
+    return trace
+
+
+def _described(bar: Row) -> str:
+    lines = [f"<b>{style.label(bar['name'] or bar['kind'], 70)}</b>"]
+    if bar["microbatch"] is not None:
+        lines.append(f"microbatch {bar['microbatch']}")
+    lines.append(seconds(bar["duration_ns"] / 1e9))
+    if bar["spans"] > 1:
+        lines.append(f"the longest of {bar['spans']:,} spans")
+    return "<br>".join(lines)
+
+
+def _title(text: str, row: int) -> Row:
+    place = {"xref": "paper", "x": 0, "xanchor": "left", "y": row + 0.1}
+    return place | {"text": f"<b>{style.label(text, 110)}</b>", "showarrow": False}

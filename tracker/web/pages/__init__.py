@@ -1,0 +1,1 @@
+"""Each module turns rows of the views into a page. Templates decide how it looks."""

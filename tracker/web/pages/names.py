@@ -1,0 +1,12 @@
+"""What to call runs that are shown together."""
+
+from collections.abc import Sequence
+
+from tracker.records import Row
+from tracker.store.refs import full_name
+
+
+def distinct_names(runs: Sequence[Row]) -> list[str]:
+    """Their own names, or their full ones where those would not tell them apart."""
+    names = [run["run"] for run in runs]
+    return names if len(set(names)) == len(names) else [full_name(run) for run in runs]

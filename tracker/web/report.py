@@ -1,0 +1,74 @@
+"""The pages as one HTML file that needs no server and no network."""
+
+import os
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tracker.errors import UsageError
+from tracker.store import Store
+from tracker.store.connections import Connection, fetch_column
+from tracker.store.refs import resolve_all
+from tracker.web.blocks import Page
+from tracker.web.cells import cell
+from tracker.web.guard import CONTENT_POLICY
+from tracker.web.pages.compare import compare_page
+from tracker.web.pages.cost import cost_page
+from tracker.web.pages.overview import overview_page
+from tracker.web.pages.run import run_page
+from tracker.web.pages.schedules import schedules_page
+from tracker.web.rendering import STATIC, plotly_script, render
+
+# Further runs appear only in the comparison, which keeps the file small enough to send.
+RUNS_IN_DETAIL = 8
+
+
+def write_report(store: Store, refs: Sequence[str], output: Path) -> Path:
+    """A failure leaves an earlier file of that name as it was."""
+    if output.is_dir():
+        raise UsageError(f"{output} is a folder. Name a file, such as {output / 'report.html'}.")
+    run_ids = resolve_all(store, refs)
+    with store.reading() as connection:
+        pages = _about_runs(connection, run_ids) if refs else _about_all(connection)
+    scripts = [plotly_script(), STATIC / "charts.js"]
+    html = render(
+        "report.html",
+        pages=pages,
+        is_report=True,
+        policy=f"{CONTENT_POLICY}; script-src 'unsafe-inline'",
+        styles=(STATIC / "tracker.css").read_text(encoding="utf-8"),
+        scripts=[path.read_text("utf-8").replace("</script", r"<\/script") for path in scripts],
+        written=cell(datetime.now(UTC)).text,
+    )
+    output.parent.mkdir(parents=True, exist_ok=True)
+    is_device = output.exists() and not output.is_file()
+    draft = output if is_device else output.with_name(f".{output.name}.{os.getpid()}")
+    try:
+        draft.write_text(html, encoding="utf-8")
+        draft.replace(output)
+    finally:
+        if not is_device:
+            draft.unlink(missing_ok=True)
+    return output
+
+
+def _about_all(connection: Connection) -> list[Page]:
+    pages = [overview_page(connection), cost_page(connection, {})]
+    if fetch_column(connection, "select 1 from schedules limit 1"):
+        pages.append(schedules_page(connection, {}))
+    return pages
+
+
+def _about_runs(connection: Connection, run_ids: list[str]) -> list[Page]:
+    query = """
+        select plan_id from schedules where run_id in (select unnest($1::varchar[]))
+        group by plan_id order by min(list_position($1, run_id)) limit 2
+    """
+    return [
+        *([compare_page(connection, run_ids, {})] if len(run_ids) > 1 else []),
+        *(
+            schedules_page(connection, {"plan": plan})
+            for plan in fetch_column(connection, query, [run_ids])
+        ),
+        *(run_page(connection, run_id, {}) for run_id in run_ids[:RUNS_IN_DETAIL]),
+    ]
