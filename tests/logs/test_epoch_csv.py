@@ -1,4 +1,5 @@
 import csv
+import hashlib
 
 import pytest
 
@@ -23,10 +24,10 @@ def export(warehouse, tmp_path):
 @pytest.fixture
 def export_sample(sample_warehouse, sample_logs, tmp_path):
     def run(case):
-        folder = f"{sample_logs / SAMPLES / case}/"
-        runs = sample_warehouse.sql(
-            "select run_id from sources where starts_with(path, ?)", [folder]
-        )
+        # Some cases share a file, which is then one run, so files are found by name and content.
+        files = (sample_logs / SAMPLES / case / "logs").iterdir()
+        keys = [file.name + hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+        runs = sample_warehouse.sql("select run_id from sources where name || sha256 in ?", [keys])
         return sample_warehouse.export_epoch_csv(*runs["run_id"], output=tmp_path)
 
     return run

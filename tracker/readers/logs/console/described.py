@@ -1,13 +1,12 @@
 """Logs that users describe with named regular expressions, in the warehouse's settings.toml."""
 
-from __future__ import annotations
-
 import re
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tracker.errors import BadFileError
 from tracker.readers.dates import parse_moment
+from tracker.readers.logs.console.descriptions import Description, descriptions_in
 from tracker.readers.logs.console.grammar import Grammar, Line, following, preceding
 from tracker.readers.logs.entries import Entry
 from tracker.readers.logs.repeats import once
@@ -26,15 +25,8 @@ from tracker.readers.logs.values import (
 from tracker.readers.source import SourceFile
 from tracker.records import Status
 
-if TYPE_CHECKING:
-    from tracker.readers.logs.console.descriptions import Description
-
 
 def _descriptions_for(source: SourceFile) -> list[Description]:
-    if "log_formats" not in source.settings:
-        return []
-    from tracker.readers.logs.console.descriptions import descriptions_in
-
     described = descriptions_in(source.settings)
     return [each for each in described if each.files is None or source.path.match(each.files)]
 
