@@ -1,0 +1,76 @@
+import json
+
+import pytest
+
+from tests.samples import pipeline_trace
+from tracker.reports.differences import differences
+
+
+@pytest.fixture
+def two_runs(warehouse, tmp_path):
+    """Steps last 1 s in both. The forward pass takes 0.1 s in one and 0.3 s in the other."""
+    for name, forward_us, steps in [("quick", 100_000, 2), ("slow", 300_000, 4)]:
+        folder = pipeline_trace(tmp_path / name, forward_us=forward_us, steps=steps)
+        params = {"kernel": name, "lr": 0.1}
+        warehouse.ingest(folder, run=name, params=params, instance="p3.2xlarge")
+
+
+def test_compare_names_the_parameter_and_the_operation_that_changed(two_runs, cli):
+    quick, slow = json.loads(cli("compare", "quick", "slow", "--format", "json").stdout)
+
+    assert (quick["params"], slow["params"]) == ({"kernel": "quick"}, {"kernel": "slow"})
+    assert [run["bubble_fraction"] for run in (quick, slow)] == pytest.approx([0.6, 0.4])
+    assert slow["step_cost_usd"] == pytest.approx(3.06 / 3600)
+    (operation,) = slow["operations"]
+    assert (operation["phase"], operation["change_s"]) == ("forward", pytest.approx(0.2))
+    assert "Operations that changed most, quick to slow" in cli("compare", "default").stdout
+    assert cli("compare", "quick").exit_code == 2
+
+
+def test_runs_and_show(two_runs, cli, warehouse):
+    assert list(warehouse.runs().run) == ["slow", "quick"]
+    assert len(cli("runs", "quick").stdout.splitlines()) == 3
+    assert "Did you mean 'default'" in cli("runs", "--experiment", "defualt").stderr
+    assert "60%" in cli("show", "quick").stdout
+    (shown,) = json.loads(cli("show", "slow", "--format", "json").stdout)
+    assert (shown["duration_s"], shown["params"]["lr"]) == (4, 0.1)
+
+
+def test_users_text_cannot_drive_the_terminal(two_runs, cli, warehouse):
+    warehouse.edit("quick", note="\x1b]0;title\x07")
+    assert "\\x1b]0;title\\x07" in cli("show", "quick").stdout
+
+
+def test_diff_and_compare_on_schedules(warehouse, cli, tmp_path):
+    """Two stages and two microbatches take (2 + 1) × (forward + backward)."""
+    spec = tmp_path / "spec.toml"
+    spec.write_text(
+        'name = "orders"\n[cluster]\nhop_s = 0\n[model]\nforward_s = 1\nbackward_s = 2\n'
+        '[pipeline]\norder = "1f1b"\nstage_sizes = [1, 1]\nmicrobatches = 2\n'
+    )
+    warehouse.simulate(spec, set={"model.backward_s": 3})
+    warehouse.simulate(spec)
+
+    rows = warehouse.diff("orders@1", "orders@2").set_index(["section", "key"])
+
+    assert rows.loc["spec"].index.tolist() == ["model.backward_s"]
+    assert rows.loc["result", "iteration_s"].tolist() == [12, 9, -0.25]
+    assert warehouse.compare("orders@1", "orders@2").time_s.tolist() == [9, 12]
+    assert "different problems" in cli("compare", "orders@1", "orders@2").stderr
+
+
+def test_differences_name_the_keys():
+    nodes = ["Australia"] * 9
+    before = {"a": {"b": 1, "same": 1}, "sizes": [1, 2], "nodes": nodes}
+    after = {
+        "a": {"b": 2, "same": 1},
+        "sizes": [2, 2],
+        "nodes": [*nodes[1:], "LA"],
+        "new": {"x": 0},
+    }
+    assert differences(before, after) == [
+        ("a.b", 1, 2),
+        ("sizes", [1, 2], [2, 2]),
+        ("nodes[8]", "Australia", "LA"),
+        ("new.x", None, 0),
+    ]
