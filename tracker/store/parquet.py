@@ -12,9 +12,12 @@ from tracker.store.literals import literal
 
 # A file's row in the database decides whether it counts, and gives its run, rank and clock.
 # DuckDB turns a filter on run_id into one on the file name, and so opens no other run's files.
+# Judging by the empty first file, it would build its joins' hash tables from these rows.
 _ROWS = """
 select listed.run_id, listed.offset_ns, {columns}
-from read_parquet({files}, filename = true, hive_partitioning = false{options}) as stored
+from read_parquet(
+  {files}, filename = true, hive_partitioning = false, explicit_cardinality = 100000{options}
+) as stored
 join store.bulk_files as listed
   on listed.run_id = parse_filename(parse_dirpath(stored.filename))
   and listed.file_name = parse_filename(stored.filename)
