@@ -48,11 +48,23 @@ def _merged_facts(facts: Facts, readings: list[Reading]) -> Facts:
     if logged_ranks := {each.rank for each in readings if each.role == "log"} - {None}:
         facts.ranks = max(facts.ranks or 0, len(logged_ranks))
     facts.hosts = list(dict.fromkeys(hosts)) or None
-    with_status = [reading for reading in readings if reading.facts.status]
+    with_status = [reading for reading in _not_resumed(readings) if reading.facts.status]
     traces = [reading for reading in with_status if reading.role == "trace"]
     statuses = {reading.facts.status for reading in _strongest(with_status) + traces}
     facts.status = next((status for status in _WORST_FIRST if status in statuses), None)
     return facts
+
+
+def _not_resumed(readings: list[Reading]) -> list[Reading]:
+    """How a rank's log ended no longer counts once the rank has started another."""
+    logs = [each for each in readings if each.role == "log" and each.job and each.first_ns]
+    logs.sort(key=lambda each: each.first_ns or 0)
+    restart = {(each.format, each.job, each.rank): each.first_ns or 0 for each in logs}
+    return [
+        each
+        for each in readings
+        if not (each.last_ns and each.last_ns < restart.get((each.format, each.job, each.rank), 0))
+    ]
 
 
 def _number_ranks(record: RunRecord, traces: list[Reading]) -> None:

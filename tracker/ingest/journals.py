@@ -4,6 +4,7 @@ Each writer has a folder under journals/, with its journal and its artifacts. Th
 the writer has ended and all of it is kept.
 """
 
+import itertools
 import json
 import logging
 import shutil
@@ -14,6 +15,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import duckdb
 
 from tracker.errors import TrackerError
 from tracker.live import journal, launch
@@ -41,8 +44,6 @@ class _Writer:
     is_alive: bool
     # It will certainly write no more.
     is_gone: bool
-    has_ended: bool
-    heard_ns: int
     journal_bytes: int
     # By name, each one's size and modification time.
     artifacts: dict[str, list[int]]
@@ -73,27 +74,38 @@ def take_in(store: Store) -> None:
 
 
 def _take_in(store: Store, writers: list[_Writer]) -> None:
-    from tracker.ingest.deliveries import deliver
-
     by_run = defaultdict(list)
     for writer in sorted(writers, key=lambda each: (each.header["rank"] or 0, each.header["at"])):
-        if writer.has_news:
-            by_run[writer.header["run_id"]].append(writer)
+        by_run[writer.header["run_id"]].append(writer)
     runs = sorted(by_run.values(), key=lambda run: run[0].header["at"])
     for first in range(0, len(runs), RUNS_PER_TRANSACTION):
-        batch = runs[first : first + RUNS_PER_TRANSACTION]
-        with store.staging() as scratch:
-            deliver(store, [_delivery(run, scratch) for run in batch])
-    for writer in writers:
+        _store_runs(store, runs[first : first + RUNS_PER_TRANSACTION])
+    for job in (store.root / launch.FOLDER).glob("*"):
+        if time.time() - job.stat().st_mtime > GRACE_S:
+            shutil.rmtree(job, ignore_errors=True)
+
+
+def _store_runs(store: Store, runs: list[list[_Writer]]) -> None:
+    from tracker.ingest.deliveries import deliver
+
+    try:
+        if changed := [run for run in runs if any(writer.has_news for writer in run)]:
+            with store.staging() as scratch:
+                deliver(store, [_delivery(run, scratch) for run in changed])
+    except (ValueError, TypeError, OverflowError, duckdb.DataError) as error:
+        # One damaged journal must not hold back the others.
+        if len(runs) == 1:
+            _warn_of_damage(runs[0][0].journal, error)
+        else:
+            _store_runs(store, runs[: len(runs) // 2])
+            _store_runs(store, runs[len(runs) // 2 :])
+        return
+    for writer in itertools.chain(*runs):
         if writer.is_gone:
-            # The journal goes first: with it and only some artifacts, a folder would look changed.
             writer.journal.unlink()
             shutil.rmtree(writer.folder, ignore_errors=True)
         elif writer.has_news:
             (writer.folder / RECEIPT).write_text(json.dumps(writer.state))
-    for job in (store.root / launch.FOLDER).glob("*"):
-        if time.time() - job.stat().st_mtime > GRACE_S:
-            shutil.rmtree(job, ignore_errors=True)
 
 
 def _delivery(writers: list[_Writer], scratch: Path) -> "Delivery":
@@ -101,9 +113,8 @@ def _delivery(writers: list[_Writer], scratch: Path) -> "Delivery":
 
     files = {}
     for writer in writers:
-        files[writer.journal.name] = (
-            writer.journal if writer.has_ended else _as_seen(writer, scratch)
-        )
+        path = _marked_running(writer.journal, scratch) if writer.is_alive else writer.journal
+        files[writer.journal.name] = path
         kept = writer.receipt.get("artifacts", {})
         for name, stamp in writer.artifacts.items():
             if kept.get(name) != stamp:
@@ -113,14 +124,17 @@ def _delivery(writers: list[_Writer], scratch: Path) -> "Delivery":
     return Delivery(record, files)
 
 
-def _as_seen(writer: _Writer, scratch: Path) -> Path:
-    """A copy that also says what the journal cannot: whether its writer lives, and until when."""
-    copy = Path(shutil.copyfile(writer.journal, scratch / writer.journal.name))
-    with copy.open("r+b") as file:
-        whole_lines_bytes = sum(len(line) for line in file if line.endswith(b"\n"))
-        file.truncate(file.seek(whole_lines_bytes))
-        file.write(journal.line("seen", writer.heard_ns, alive=writer.is_alive))
+def _marked_running(path: Path, scratch: Path) -> Path:
+    """A copy that says what the journal cannot: that it stops only because it is not yet over."""
+    copy = scratch / path.name
+    with path.open("rb") as source, copy.open("wb") as target:
+        target.writelines(itertools.takewhile(lambda line: line.endswith(b"\n"), source))
+        target.write(journal.line("running", time.time_ns()))
     return copy
+
+
+def _warn_of_damage(path: Path, error: Exception) -> None:
+    log.warning("%s cannot be taken in (%s). Mend it, or move its folder away.", path, error)
 
 
 def _writers(store: Store) -> list[_Writer]:
@@ -131,7 +145,7 @@ def _writers(store: Store) -> list[_Writer]:
         except FileNotFoundError:
             pass  # another process has just taken it in
         except (OSError, ValueError, KeyError, TypeError) as error:
-            log.warning("%s cannot be taken in (%s). Mend it or move it away.", path, error)
+            _warn_of_damage(path, error)
     return writers
 
 
@@ -142,6 +156,8 @@ def _look_at(path: Path) -> _Writer:
         header = json.loads(file.readline())
         if header["format"] > journal.FORMAT:
             raise ValueError("a newer Tracker wrote it")
+        if not header.keys() >= {"at", "run_id", "experiment", "name", "rank", "host"}:
+            raise ValueError("its first line is damaged")
         status = path.stat()
         file.seek(max(0, status.st_size - _TAIL_BYTES))
         has_ended = b'\n{"event":"end"' in file.read()
@@ -163,8 +179,6 @@ def _look_at(path: Path) -> _Writer:
         header=header,
         is_alive=is_alive,
         is_gone=is_gone,
-        has_ended=has_ended,
-        heard_ns=status.st_mtime_ns,
         journal_bytes=status.st_size,
         artifacts=artifacts,
         receipt=receipt,

@@ -20,7 +20,8 @@ OPENING = b'{"event":"tracker journal"'
 PATTERN = "journal-*.jsonl"
 # A file is written under this suffix and then renamed, so that nobody takes in half of one.
 UNFINISHED = ".tracker-part"
-HEARTBEAT_S = 0.5
+SYNC_S = 0.5
+HEARTBEAT_S = 10
 
 log = logging.getLogger(__name__)
 _encode = json.JSONEncoder(separators=(",", ":")).encode
@@ -98,11 +99,13 @@ class Journal:
         self._holder.close()
 
     def _beat(self) -> None:
-        # Other machines may not see the lock, so they go by the file's modification time.
-        while not self._closing.wait(HEARTBEAT_S):
+        """Heartbeats show other machines that this one lives, and how long a killed run lasted."""
+        quiet_s = 0.0
+        while not self._closing.wait(SYNC_S):
+            quiet_s = 0 if self._unsynced else quiet_s + SYNC_S
+            if quiet_s >= HEARTBEAT_S:
+                self.append("heartbeat")
             self._sync()
-            with suppress(OSError):
-                os.utime(self._file.fileno())
 
     def _sync(self) -> None:
         if self._unsynced:

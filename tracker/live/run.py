@@ -56,11 +56,13 @@ def start_run(
     facts = Facts(
         params=values.parameters({} if params is None else params),
         tags=[values.text(tag) for tag in ([tags] if isinstance(tags, str) else tags)],
-        note=values.plain(note),
-        instance_type=values.plain(instance),
+        note=note and values.text(note),
+        instance_type=instance and values.text(instance),
         instance_count=values.whole_number(instance_count, "instance_count"),
-        cluster=values.plain(cluster),
+        cluster=cluster and values.text(cluster),
     )
+    if facts.instance_count is not None and facts.instance_count < 1:
+        raise UsageError("The instance count must be at least 1.")
     if not place.rank:  # One rank asks git, not hundreds.
         facts = provenance().overlaid(facts)
         facts.command = values.text(shlex.join(sys.orig_argv))

@@ -11,6 +11,12 @@ from tracker.records import NS_PER_S, Facts, Row, Status
 
 # What a script logs on purpose outranks what is gleaned from its output.
 AUTHORITY = 100
+# A span that is named after a pipeline's phase need not say so twice.
+PHASE_OF_NAME = {name: name for name in ("forward", "loss", "backward", "sync", "optimizer")} | {
+    "fwd": "forward",
+    "bwd": "backward",
+    "allreduce": "sync",
+}
 WORK = {"compute", "communication", "copy"}
 MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
@@ -52,6 +58,7 @@ class _Replay:
 
     def on_span(self, event: Row, at: int) -> None:
         span = {key: event[key] for key in ("name", "kind", "lane", "phase", "microbatch", "step")}
+        span["phase"] = span["phase"] or PHASE_OF_NAME.get(str(span["name"]).lower())
         self.spans.append(
             span
             | {
@@ -65,9 +72,12 @@ class _Replay:
     def on_end(self, event: Row, _at: int) -> None:
         self.status = "finished" if event["status"] == "finished" else "failed"
 
-    def on_seen(self, event: Row, _at: int) -> None:
-        """Added to the copy that is taken in: the writer was alive until then, and may still be."""
-        if self.status == "incomplete" and event["alive"]:
+    def on_heartbeat(self, _event: Row, _at: int) -> None:
+        """Only its time matters."""
+
+    def on_running(self, _event: Row, _at: int) -> None:
+        """No writer says this. It is added to the copy that is taken in while the writer lives."""
+        if self.status == "incomplete":
             self.status = "running"
 
 
