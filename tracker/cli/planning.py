@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracker.cli.common import assignments_option, format_option, pass_warehouse, print_rows
+from tracker.cli.output import printable
 from tracker.results import Table
 
 if TYPE_CHECKING:
@@ -105,10 +106,14 @@ def export_schedule(warehouse: Warehouse, ref: str, output: str) -> None:
 
 def _print_runs(make: Callable[[], pd.DataFrame], figures: list[str], output_format: str) -> None:
     from tracker.planning.comparison import IncompleteGridError
+    from tracker.planning.verdict import verdict
 
     def show(runs: Table) -> None:
         runs.json_columns = frozenset({"settings"})
         print_rows(_brief(runs, figures) if output_format == "table" else runs, output_format)
+        if output_format == "table":
+            for line in verdict(runs.dicts()):
+                click.echo(printable(line))
 
     try:
         show(Table.of_frame(make()))

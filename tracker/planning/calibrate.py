@@ -3,7 +3,7 @@
 import json
 import textwrap
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -38,7 +38,7 @@ class Calibration:
     measured_s: float
     replay_s: float
     unobserved: list[str]
-    _report: list[str]
+    _report: list[str] = field(repr=False)
 
     @property
     def replay_error(self) -> float:

@@ -26,8 +26,8 @@ MEANINGS = {
     "barrier": "gpipe only: between the forward and backward passes",
     "accumulation_steps": "times that the pipeline fills in a step",
 }
-# Finer than any trace's clock, and coarse enough to read.
-DECIMALS = 7
+# As fine as a trace's clock, and coarse enough to read.
+DECIMALS = 6
 FIGURES = 5
 _NEVER_ZERO = ("forward_s", "backward_s")
 

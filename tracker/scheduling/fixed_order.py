@@ -76,7 +76,8 @@ def _chunk_seconds(whole_s: Floats, problem: Problem, chunks: int) -> list[list[
     Those are taken to be whatever the end stages need beyond the stages between them.
     """
     seconds = np.repeat(whole_s[:, np.newaxis] / chunks, chunks, axis=1)
-    for first, *middle, last in zip(*problem.placement, strict=True) if chunks > 1 else ():
+    has_ends = chunks > 1 and len(problem.placement) > 1
+    for first, *middle, last in zip(*problem.placement, strict=True) if has_ends else ():
         layers_s = np.median(whole_s[middle]) if middle else min(whole_s[first], whole_s[last])
         for node, chunk in ((first, 0), (last, -1)):
             extra_s = max(whole_s[node] - layers_s, 0)
@@ -103,10 +104,10 @@ class _Cluster:
             "weight": _chunk_seconds(problem.backward_s * weight_share, problem, chunks),
         }
         self.rest_s = problem.each_node("rest_s")
-        last_phase = "weight" if weight_share else "backward"
+        last = Task("weight" if weight_share else "backward", self.microbatches - 1)
         self.extra_s = {
             Task("forward", 0): problem.each_node("first_forward_extra_s"),
-            Task(last_phase, self.microbatches - 1): problem.each_node("last_backward_extra_s"),
+            last: problem.each_node("last_backward_extra_s"),
         }
         self.free_s = [0.0] * problem.nodes
         self.link_free_s: dict[tuple[int, int], float] = {}

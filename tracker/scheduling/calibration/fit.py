@@ -13,6 +13,8 @@ from tracker.scheduling.calibration.passes import Span, Step
 SIGNIFICANT_ERRORS = 3
 # Replicas share one figure for a hop unless theirs differ by this much of a forward pass.
 UNEQUAL_HOP_SHARE = 0.25
+# Clocks that differ by less of a step than this are not worth a mention.
+NOTABLE_SKEW_SHARE = 0.02
 
 
 @dataclass
@@ -27,15 +29,20 @@ class Fit:
 
 def fit_steps(steps: list[Step], durations_s: list[float], layout: Layout) -> Fit:
     fit = Fit()
-    if moved := gaps.mend_clocks(steps, layout):
+    # Steps were timed on the clocks as they are, so this comes before mending them.
+    outside_s = median(
+        seconds - _pipeline_s(step) for step, seconds in zip(steps, durations_s, strict=True)
+    )
+    skew_s = max(map(abs, gaps.mend_clocks(steps, layout).values()))
+    if skew_s > NOTABLE_SKEW_SHARE * median(durations_s):
         fit.unobserved.append(
-            f"A common clock: passes on rank {', '.join(map(str, moved))} began before their "
-            "input was made. Hops allow for that, but the measured step times may be too long."
+            f"A common clock: the ranks' clocks differ by up to {skew_s:.2g} s. The hops allow "
+            "for that, but the measured step times may be off by as much."
         )
     _fit_pipeline(fit, steps, layout)
     _fit_passes(fit, steps, layout)
     _fit_gaps(fit, steps, layout)
-    _fit_closing(fit, steps, durations_s, layout)
+    _fit_closing(fit, steps, layout, outside_s)
     return fit
 
 
@@ -136,16 +143,14 @@ def _hops(hop_s: dict[gaps.Hop, float], layout: Layout, forward_s: float) -> lis
     ]
 
 
-def _fit_closing(fit: Fit, steps: list[Step], durations_s: list[float], layout: Layout) -> None:
+def _fit_closing(fit: Fit, steps: list[Step], layout: Layout, outside_s: float) -> None:
+    """`outside_s` is the part of a step before its first pass and after its last."""
     optimizer_s = [
         fmean(_covered_s(_closing(step, rank, "optimizer")) for step in steps)
         for rank in layout.ranks
     ]
     exchanges = [_exchange_seconds(step, layout) for step in steps]
     sync_s = [fmean(exchange[rank] for exchange in exchanges) for rank in layout.ranks]
-    outside_s = median(
-        seconds - _pipeline_s(step) for step, seconds in zip(steps, durations_s, strict=True)
-    )
     fit.model |= {
         "optimizer_s": optimizer_s,
         "sync_s": sync_s,
@@ -155,7 +160,7 @@ def _fit_closing(fit: Fit, steps: list[Step], durations_s: list[float], layout: 
         fit.unobserved.append("The optimizer: no span records it, so optimizer_s is 0.")
     if not any(span.phase == "sync" for own in steps[0].closing.values() for span in own):
         fit.unobserved.append(
-            "The gradient exchange: no span records one, so sync_s is 0. Set it if you add replicas."
+            "The gradient exchange: no span records one, so sync_s is 0. Replicas will need it."
         )
 
 
@@ -171,7 +176,7 @@ def _exchange_seconds(step: Step, layout: Layout) -> dict[int, float]:
 
     pipeline_end_s = max(own[-1].end_s for own in step.passes.values())
     exposed_s = max(after(rank, pipeline_end_s) for rank in layout.ranks)
-    seconds = {}
+    seconds: dict[int, float] = {}
     for stage in layout.placement:
         ready_s = max(step.passes[rank][-1].end_s for rank in stage)
         seconds |= {rank: min(after(rank, ready_s), exposed_s) for rank in stage}

@@ -1,5 +1,6 @@
 """What the gaps between passes show: hops where a rank waited, and rests where it did not."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
@@ -64,22 +65,22 @@ def _inputs(
     return [(source.end_s, hop) if source else (None, None) for source in sources]
 
 
-def mend_clocks(steps: list[Step], layout: Layout) -> list[int]:
-    """Move each clock that has a pass start before its input exists. Returns those ranks."""
+def mend_clocks(steps: list[Step], layout: Layout) -> dict[int, float]:
+    """Move each clock that has a pass start before its input exists. Returns the moves by rank."""
     closest: dict[tuple[Hop, str], dict[int, float]] = defaultdict(dict)
     for number, step in enumerate(steps):
         for start in starts_of(step, layout):
             if start.hop and start.made_s is not None:
                 gaps, gap_s = closest[start.hop, start.phase], start.start_s - start.made_s
                 gaps[number] = min(gaps.get(number, gap_s), gap_s)
-    moved = []
+    moved = {}
     for replica in layout.replicas:
         shift_s = 0.0
         for hop in pairwise(replica):
             there_s, back_s = (median(closest[hop, p].values()) for p in ("forward", "backward"))
             if min(there_s, back_s) < 0:
                 shift_s += (back_s - there_s) / 2
-                moved.append(hop[1])
+            moved[hop[1]] = shift_s
             for step in steps:
                 step.shift(hop[1], shift_s)
     return moved
@@ -93,19 +94,25 @@ def hop_seconds(starts: list[Start]) -> dict[Hop, float]:
     """
     gaps: dict[Hop, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for start in starts:
-        if start.hop and start.made_s is not None:
-            if start.free_s is None or start.free_s <= start.made_s:
-                gaps[start.hop][start.phase].append(start.start_s - start.made_s)
+        if start.hop is None or start.made_s is None:
+            continue
+        if start.free_s is None or start.free_s <= start.made_s:
+            gaps[start.hop][start.phase].append(start.start_s - start.made_s)
     return {hop: max(fmean(map(median, both.values())), 0) for hop, both in gaps.items()}
 
 
 def rest_seconds(starts: list[Start], hop_s: dict[Hop, float]) -> dict[int, float]:
     """The mean gap before a rank's passes whose input was there already."""
     gaps = defaultdict(list)
+    # Of the latest message on each link, behind which the next one queues.
+    arrived_s: dict[tuple[Hop, str], float] = {}
     for start in starts:
-        if start.free_s is None:
-            continue
-        if start.hop is None or (start.made_s or 0) + hop_s.get(start.hop, 0) <= start.free_s:
+        ready_s = -math.inf
+        if start.hop and start.made_s is not None:
+            link = start.hop, start.phase
+            sent_s = max(start.made_s, arrived_s.get(link, -math.inf))
+            ready_s = arrived_s[link] = min(sent_s + hop_s.get(start.hop, 0), start.start_s)
+        if start.free_s is not None and ready_s <= start.free_s:
             gaps[start.rank].append(start.start_s - start.free_s)
     return {rank: max(fmean(own), 0) for rank, own in gaps.items()}
 

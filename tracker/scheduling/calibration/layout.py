@@ -73,7 +73,8 @@ def _orders(
     stages: int, turns: int, chunks: int | None, splits: bool
 ) -> Iterator[tuple[Order, int]]:
     if chunks in (None, 1):
-        yield from [("zero-bubble", 1)] if splits else [("1f1b", 1), ("gpipe", 1)]
+        plain: list[Order] = ["zero-bubble"] if splits else ["1f1b", "gpipe"]
+        yield from ((order, 1) for order in plain)
     for count in range(2, turns // stages + 1):
         if chunks in (None, count) and turns % (count * stages) == 0 and not splits:
             yield "interleaved", count

@@ -1,0 +1,34 @@
+"""The answer that a grid of fixed orders was asked for: the fastest and the cheapest that fit."""
+
+import json
+from typing import get_args
+
+from tracker.records import Row
+from tracker.scheduling.orders import Order
+
+
+def verdict(runs: list[Row]) -> list[str]:
+    """The rows are those of `comparison`. Iterations differ in size, so rates are compared."""
+    if len(runs) < 2 or any(run["strategy"] not in get_args(Order) for run in runs):
+        return []
+    fitting = [run for run in runs if not len(run["broken_rules"])]
+    if not fitting:
+        least = min(run["peak_microbatches"] for run in runs)
+        return [f"None fits in pipeline.memory. The least that one needs is {least:g}."]
+    unit = "sample" if all(run["s_per_sample"] for run in runs) else "microbatch"
+    scope = " that fits" if len(fitting) < len(runs) else ""
+    lines = []
+    for title, column, amount in (
+        ("Fastest", f"s_per_{unit}", "{:.4g} s"),
+        ("Cheapest", f"usd_per_{unit}", "${:.4g}"),
+    ):
+        if known := [run for run in fitting if run[column] is not None]:
+            # Of those that tie, the one that needs the least memory.
+            best = min(
+                known, key=lambda run: (float(f"{run[column]:.9g}"), run["peak_microbatches"])
+            )
+            settings = ", ".join(f"{k}={v}" for k, v in json.loads(best["settings"]).items())
+            lines.append(
+                f"{title}{scope}: {settings}, at {amount.format(best[column])} per {unit}."
+            )
+    return lines
