@@ -29,10 +29,10 @@ aligned as (
 )
 
 select
-    r.run_id,
-    r.experiment,
-    r.version,
-    r.run,
+    s.run_id,
+    s.experiment,
+    s.version,
+    s.run,
     s.rank,
     nullif(l.label, '') as lane,
     s.name,
@@ -49,7 +49,6 @@ select
     ) as step,
     s.category
 from aligned as s
-join _runs as r on r.run_id = s.run_id
 left join lane_labels as l
     on l.run_id = s.run_id and l.rank = s.rank
     and l.process = coalesce(s.process, '') and l.lane = coalesce(s.lane, '')

@@ -8,10 +8,10 @@
 -- started_at: when it began; NULL for a trace that came without its time alignment.
 -- start_ns: the same in nanoseconds since 1970 or, without alignment, since the host's boot.
 select
-    r.run_id,
-    r.experiment,
-    r.version,
-    r.run,
+    c.run_id,
+    c.experiment,
+    c.version,
+    c.run,
     c.host,
     c.pid,
     c.operation,
@@ -25,4 +25,3 @@ select
     end as started_at,
     c.start_ns + c.offset_ns as start_ns
 from store.io_calls_rows as c
-join _runs as r using (run_id)

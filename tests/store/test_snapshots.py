@@ -86,6 +86,7 @@ def test_a_question_about_one_run_reads_no_other_run_s_files(warehouse, ask, tmp
         path.write_text("damaged")
 
     assert ask("select count(*) from spans where run_id = ?", wanted) == [(12,)]
+    assert ask("select count(*) from spans where experiment = 'a'") == [(12,)]
     assert ask("select count(*) from spans_of(?)", wanted) == [(12,)]
     assert ask("select count(*) from rank_utilisation") == [(4,)]
 

@@ -11,16 +11,21 @@ from tracker.store.layout import Layout
 from tracker.store.literals import literal
 
 # A file's row in the database decides whether it counts, and gives its run, rank and clock.
-# DuckDB turns a filter on run_id into one on the file name, and so opens no other run's files.
-# Judging by the empty first file, it would build its joins' hash tables from these rows.
+# The join says the same thing twice so that DuckDB opens no other run's files: it can prune them
+# by run_id while planning, and by path while running. Left to judge sizes by the empty first
+# file, it would build its hash tables from these rows.
 _ROWS = """
-select listed.run_id, listed.offset_ns, {columns}
+select listed.run_id, listed.experiment, listed.version, listed.run, listed.offset_ns, {columns}
 from read_parquet(
   {files}, filename = true, hive_partitioning = false, explicit_cardinality = 100000{options}
 ) as stored
-join store.bulk_files as listed
+join (
+  select files.*, runs.experiment, runs.version, runs.name as run,
+    concat_ws('/', {folder}, run_id, file_name) as path
+  from store.bulk_files as files join store.runs using (run_id)
+) as listed
   on listed.run_id = parse_filename(parse_dirpath(stored.filename))
-  and listed.file_name = parse_filename(stored.filename)
+  and listed.path = stored.filename
 where listed.table_name = '{table}'
 """
 
@@ -45,7 +50,7 @@ def define_row_macros(connection: Connection, layout: Layout) -> None:
         files = f"[{literal(exact_pattern(layout.empty_parquet(table)))}, {pattern}]"
         connection.execute(
             f"create or replace macro store.{table}_rows_of(wanted_id) as table"
-            + _select_rows(table, files, ", allow_empty = true")
+            + _select_rows(layout, table, files, ", allow_empty = true")
             + "and listed.run_id = wanted_id"
             + _NONE_MISSING.format(table=table, pattern=pattern)
         )
@@ -61,7 +66,7 @@ def define_row_views(connection: Connection, layout: Layout) -> None:
         listing = f"string_split({literal(' '.join(names))}, ' ')"
         files = f"list_transform({listing}, lambda name: {folder} || name)"
         connection.execute(
-            f"create or replace view store.{table}_rows as" + _select_rows(table, files)
+            f"create or replace view store.{table}_rows as" + _select_rows(layout, table, files)
         )
 
 
@@ -99,14 +104,15 @@ def remove(paths: Iterable[Path]) -> None:
             path.parent.rmdir()
 
 
-def _select_rows(table: str, files: str, options: str = "") -> str:
+def _select_rows(layout: Layout, table: str, files: str, options: str = "") -> str:
     columns = ", ".join(
         "coalesce(stored.rank, listed.rank::integer) as rank"
         if name == "rank"
         else f'stored."{name}"'
         for name in COLUMNS[table]
     )
-    return _ROWS.format(columns=columns, files=files, options=options, table=table)
+    folder = literal(layout.root / table)
+    return _ROWS.format(folder=folder, columns=columns, files=files, options=options, table=table)
 
 
 def _write_empty_file(connection: Connection, layout: Layout, table: str) -> None:
