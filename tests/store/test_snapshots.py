@@ -54,7 +54,10 @@ def test_a_moved_warehouse_is_repointed_by_a_query(warehouse, tmp_path, keep_lin
 def test_a_client_that_holds_the_snapshot_for_writing_changes_nothing(warehouse, store, tmp_path):
     warehouse.ingest(epoch_log(tmp_path / "a.txt"))
     store.layout.link.chmod(0o644)
-    hold = "import duckdb, sys; c = duckdb.connect(sys.argv[1]); c.execute('delete from store.runs'); print(flush=True); input()"
+    hold = (
+        "import duckdb, sys; client = duckdb.connect(sys.argv[1]);"
+        "client.execute('delete from store.runs'); print(flush=True); input()"
+    )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", hold, store.layout.link], **pipes) as client:
         client.stdout.readline()

@@ -33,7 +33,7 @@ class ReportsMethods(WarehouseBase):
         return self._show(ref).table.frame()
 
     def compare(self, *refs: str) -> pd.DataFrame:
-        """A row for each run: its results, the parameters that differ, the operations that changed."""
+        """A row for each run: its results, differing parameters and changed operations."""
         return _warned(self._compare(*refs)).table.frame()
 
     def diff(self, before: str, after: str) -> pd.DataFrame:

@@ -38,6 +38,10 @@ COMMANDS = {
 EXPORTS = {"trace": "traces", "epoch-csv": "logs", "files": "ingestion", "schedule": "planning"}
 
 
+class _WrongCall(click.ClickException):
+    exit_code = 2
+
+
 class LazyGroup(click.Group):
     def __init__(
         self, *args: Any, modules: dict[str, str], prefix: str = "", **options: Any
@@ -68,10 +72,10 @@ class LazyGroup(click.Group):
         """Errors that users can act on end with a message and an exit status, not a traceback."""
         try:
             return super().invoke(ctx)
+        except UsageError as error:
+            raise _WrongCall(str(error)) from error
         except TrackerError as error:
-            failure = click.ClickException(str(error))
-            failure.exit_code = 2 if isinstance(error, UsageError) else 1
-            raise failure from error
+            raise click.ClickException(str(error)) from error
         except BrokenPipeError:
             raise  # click ends quietly when a pager or `head` has had enough
         except OSError as error:

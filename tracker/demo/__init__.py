@@ -53,7 +53,8 @@ def tour(warehouse: Warehouse) -> Iterator[Answer]:
     yield answer(
         "Were the GPUs kept busy?",
         """select run, round(idle_fraction, 2) as idle_fraction, round(cost_usd, 2) as cost_usd,
-           round(idle_usd, 2) as idle_usd from idle_cost where experiment = 'demo-loaders' order by run""",
+           round(idle_usd, 2) as idle_usd
+           from idle_cost where experiment = 'demo-loaders' order by run""",
     )
 
     ingest_pipeline("healthy", 8, day=0)
@@ -82,8 +83,10 @@ def tour(warehouse: Warehouse) -> Iterator[Answer]:
     yield answer(
         "The next run used 24 microbatches. Was the prediction right?",
         """select measured_run, round(predicted_step_s, 2) as predicted_step_s,
-           round(measured_step_s, 2) as measured_step_s, format('{:+.1f}%', 100 * step_error) as error
-           from predictions where experiment = 'demo-gpipe' and measured_run = '24-microbatches'""",
+           round(measured_step_s, 2) as measured_step_s,
+           format('{:+.1f}%', 100 * step_error) as error
+           from predictions
+           where experiment = 'demo-gpipe' and measured_run = '24-microbatches'""",
     )
 
     if is_missing("demo-planning"):

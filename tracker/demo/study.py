@@ -93,7 +93,7 @@ def write_pipeline_trace(folder: Path, microbatches: int, day: int, slow_rank: i
 
 
 class _GPipe:
-    """Written apart from Tracker's simulator, so that the demo's prediction has something to miss."""
+    """Shares nothing with Tracker's simulator, so that the demo's prediction can be wrong."""
 
     def __init__(self, microbatches: int, slow_rank: int | None, chance: random.Random) -> None:
         self.microbatches, self.slow_rank, self.chance = microbatches, slow_rank, chance

@@ -104,7 +104,8 @@ def _merge_tables(record: RunRecord, readings: list[Reading]) -> None:
 def _one_row_per_key(record: RunRecord, table: str, givers: list[Reading]) -> list[Row]:
     """A resumed job's logs add up. Where they overlap, the first or the lowest rank's counts."""
     rows: list[Row] = []
-    for giver in sorted(givers[::-1], key=lambda giver: giver.rank or 0):
+    in_file_order = givers[::-1]
+    for giver in sorted(in_file_order, key=lambda giver: giver.rank or 0):
         taken = {row.get(_KEYS[table]): row for row in rows}
         for row in as_dicts(giver.tables[table]):
             earlier = taken.get(row.get(_KEYS[table]))

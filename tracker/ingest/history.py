@@ -115,7 +115,8 @@ def seen_row(file: StagedFile) -> Row:
 
 def remember(connection: Connection, store: Store, experiment: str, rows: list[Row]) -> None:
     connection.execute(
-        "delete from store.seen_files where experiment = ? and path in (select unnest(?::varchar[]))",
+        "delete from store.seen_files "
+        "where experiment = ? and path in (select unnest(?::varchar[]))",
         [experiment, [row["path"] for row in rows]],
     )
     shared = {"experiment": experiment, "readers": readers_edition(store)}

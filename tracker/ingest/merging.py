@@ -78,7 +78,7 @@ def _stage_files(
     hashes = fetch_column(
         theirs, f"select distinct sha256 from store.sources {chosen[0]}", chosen[1]
     )
-    moves = []
+    moves: list[tuple[Path, Path]] = []
     for file in progress(parquet, "Copying Parquet files"):
         place = file["table_name"], file["run_id"], file["file_name"]
         staged = _copied(source, source.parquet(*place), scratch / f"file-{len(moves)}")

@@ -70,7 +70,7 @@ class Part:
 
     @property
     def role(self) -> Role | None:
-        return self.outline and self.outline.role
+        return self.outline.role if self.outline else None
 
     @property
     def file_name(self) -> str:

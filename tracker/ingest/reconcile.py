@@ -50,7 +50,7 @@ class Reconciler:
         self._closed = self._find_overwritten()
 
     def by_content(self) -> list[Outcome]:
-        """Stored files that the command did not name take part, so that a late one finds its run."""
+        """Stored files take part even if not named, so that a late one finds its run."""
         paths = {part.path for part in self._parts}
         open_runs = [run for run in self._stored.values() if run.run_id not in self._closed]
         absent = [p for run in open_runs for p in run.parts if p.outline and p.path not in paths]

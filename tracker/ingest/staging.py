@@ -127,7 +127,7 @@ def read_kept(staged: StagedFile, copy: Path, area: StagingArea) -> None:
 
 
 def read_into(staged: StagedFile, location: Path, area: StagingArea) -> None:
-    """A fault of the file's becomes its failure. One of the machine's, like a full disk, is raised."""
+    """A fault of the file's becomes its failure. The machine's, like a full disk, is raised."""
     staged.readings, staged.failure = [], None
     try:
         staged.readings = _read(_source(staged.file, location, area))

@@ -1,4 +1,4 @@
-"""Input formats: a file in, tables out. Other packages add one under the entry point group below."""
+"""Input formats: a file in, tables out. Other packages can add one through an entry point."""
 
 import importlib
 import pkgutil

@@ -28,7 +28,7 @@ class Reading:
     """What one file says about one run."""
 
     role: Role
-    # Files of one folder and role that share this are one job. A context with a job joins only that.
+    # Files of one folder and role that share this are one job. A context joins only its job.
     job: str | None = None
     # The job's folder lies this many levels above the file's, as with checkpoint-500/.
     levels_up: int = 0
@@ -42,7 +42,7 @@ class Reading:
     # The first and last moment that the file covers, in nanoseconds on its clock.
     first_ns: int | None = None
     last_ns: int | None = None
-    # Where files of one run disagree on a fact, or each has epochs, phases or steps, the higher wins.
+    # Where a run's files differ on a fact, or each has epochs, phases or steps, the higher wins.
     authority: int = 0
     facts: Facts = field(default_factory=Facts)
     tables: dict[str, Rows] = field(default_factory=dict)

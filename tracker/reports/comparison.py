@@ -55,11 +55,16 @@ select experiment, version, strategy, method, if(count(seed) > 0, null, run) as 
   avg(speedup) as speedup, bool_and(keeps_rules) as keeps_rules
 from (
   select * replace (if(seed is null, run, null) as run) from schedule_comparison where {_CHOSEN}
-  qualify row_number() over (partition by experiment, version, strategy, coalesce(seed::varchar, run_id)) = 1
+  -- Planning again with the same seed gives the same plan.
+  qualify 1 = row_number()
+    over (partition by experiment, version, strategy, coalesce(seed::varchar, run_id))
 ) as plans
 group by experiment, version, strategy, method, plans.run
-order by keeps_rules desc,
-  if(bool_and(avg(plans.s_per_sample) is not null) over (), avg(plans.s_per_sample), avg(plans.s_per_microbatch))
+order by keeps_rules desc, if(
+  bool_and(avg(plans.s_per_sample) is not null) over (),
+  avg(plans.s_per_sample),
+  avg(plans.s_per_microbatch)
+)
 """
 
 _PREDICTIONS = f"""

@@ -18,8 +18,8 @@ _SECTIONS = {
     "overlap_fraction from rank_utilisation",
     "Operations that take most time": "select name, kind, phase, calls, total_s, work_fraction "
     "from operations",
-    "Epochs": "select epoch, duration_s, cost_usd, gpu_busy_fraction, cpu_busy_fraction, read_bytes "
-    "from epochs left join (select run_id, epoch, columns('_fraction|_bytes') "
+    "Epochs": "select epoch, duration_s, cost_usd, gpu_busy_fraction, cpu_busy_fraction, "
+    "read_bytes from epochs left join (select run_id, epoch, columns('_fraction|_bytes') "
     "from epoch_utilisation where run_id = $1) using (run_id, epoch)",
     "Metrics": "select name, points, first_value, last_value, min_value, max_value "
     "from metric_summary",

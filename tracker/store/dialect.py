@@ -29,7 +29,7 @@ class ReflectingDialect(Dialect):
 
     get_multi_columns = DefaultDialect.get_multi_columns  # type: ignore[assignment]
 
-    def get_schema_names(self, connection: Any, **_: Any) -> Any:  # type: ignore[override]
+    def get_schema_names(self, connection: Any, **_: Any) -> Any:
         query = "select schema_name from duckdb_schemas() where database_name = current_database()"
         return list(connection.exec_driver_sql(query).scalars())
 
@@ -44,11 +44,9 @@ class ReflectingDialect(Dialect):
             for name, kind, nullable in columns
         ]
 
-    def _none_for_any_table(
-        self, connection: Any, *, schema: Any, filter_names: Any, **_: Any
-    ) -> Any:
+    def _none_for_any_table(self, *_: Any, **asked: Any) -> Any:
         """Tracker's tables have no keys, indexes or constraints to reflect."""
-        return [((schema, name), []) for name in filter_names or []]
+        return [((asked["schema"], name), []) for name in asked["filter_names"] or []]
 
     get_multi_pk_constraint = get_multi_foreign_keys = get_multi_indexes = _none_for_any_table
     get_multi_unique_constraints = get_multi_check_constraints = _none_for_any_table

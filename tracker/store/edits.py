@@ -52,4 +52,4 @@ def require_sensible(experiment: str | None, name: str | None, stated: Facts) ->
 def _spec_of(connection: Connection, run: Row) -> Row | None:
     query = "select spec from store.versions where experiment = ? and version = ?"
     (spec,) = fetch_column(connection, query, [run["experiment"], run["version"]])
-    return spec and json.loads(spec)  # type: ignore[no-any-return]
+    return spec and json.loads(spec)

@@ -11,12 +11,14 @@ from tracker.store.tables import metadata
 
 
 def draft_migration(message: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        with schema.alembic_config(Path(folder) / "draft.duckdb") as config:
-            config.attributes["metadata"] = metadata
-            command.upgrade(config, "head")
-            number = f"{len(schema.revisions()) + 1:04}"
-            command.revision(config, message, autogenerate=True, rev_id=number)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        schema.alembic_config(Path(folder) / "draft.duckdb") as config,
+    ):
+        config.attributes["metadata"] = metadata
+        command.upgrade(config, "head")
+        number = f"{len(schema.revisions()) + 1:04}"
+        command.revision(config, message, autogenerate=True, rev_id=number)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ where listed.table_name = '{table}'
 # A pattern that matches too little raises nothing by itself.
 _NONE_MISSING = """
 and (
-  select coalesce(bool_and(error('A Parquet file of this run is missing. Run: tracker check')), true)
+  select coalesce(bool_and(error('A Parquet file is missing. Run: tracker check')), true)
   from store.bulk_files
   where run_id = wanted_id and table_name = '{table}'
     and file_name not in (select parse_filename(file) from glob({pattern}))
