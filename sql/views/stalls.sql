@@ -43,7 +43,7 @@ whole_runs as (
 )
 
 select
-    r.run_id,
+    s.run_id, -- not r's: this way a filter on it reaches the samples
     r.experiment,
     r.version,
     r.run,

@@ -128,3 +128,12 @@ def test_zones_may_be_named_in_any_case_or_as_offsets(name, hours):
 def test_an_unknown_zone_is_a_wrong_call(name):
     with pytest.raises(UsageError, match="not a time zone"):
         parse_timezone(name)
+
+
+def test_a_trace_whose_first_call_comes_days_into_the_run_keeps_its_day(read):
+    alignment = read(f"TIMESTAMP TIME\n{10**15} 07:00:00\n")
+    late_ns = 10**15 + 50 * 60 * MINUTE_NS
+    writes = read(f"TIMESTAMP PID OFFSET SIZE LAT FILENAME\n{late_ns} 7 0 10 0 ckpt\n")
+    log = stretch("log", "utc", "2024-03-15 12:00", 72 * 60)
+    put_on_one_clock([writes, alignment, log], "UTC-5", 0)
+    assert late_ns + writes.bulk[0].offset_ns == ns("2024-03-17 14:00")

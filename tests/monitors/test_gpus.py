@@ -14,6 +14,7 @@ from tests.monitors.files import (
 )
 from tests.support import read_file
 from tracker.errors import BadFileError
+from tracker.readers.monitors import samples as collector
 
 
 def test_pmon_stores_an_idle_gpu_as_zero_and_a_dash_beside_a_process_as_nothing(read):
@@ -27,6 +28,12 @@ def test_pmon_adds_up_processes_but_not_two_samples_in_one_second(read):
     rows = [(100, 30), (101, 50), (100, 70), (101, 60)]
     text = "".join(f" 20240315 10:00:00 0 {pid} C {sm} 1 - - 10 python\n" for pid, sm in rows)
     assert values(read(PMON_HEADER + text), "busy_fraction") == [("gpu0", 0.8), ("gpu0", 1)]
+
+
+def test_a_long_file_gives_the_same_samples_in_packs(read, monkeypatch):
+    at_once = samples(read(PMON))
+    monkeypatch.setattr(collector, "_ROWS_PER_PACK", 1)
+    assert samples(read(PMON)) == at_once
 
 
 def test_pmon_maps_columns_by_its_header(read):
@@ -114,3 +121,12 @@ def test_the_warehouses_own_csv_is_in_utc(read):
     assert (reading.clock, reading.facts.hosts) == ("utc", ["node1"])
     assert values(reading, "busy_fraction") == [("gpu0", 0.75), ("gpu0", 0.25)]
     assert times(reading) == ["2024-03-15 10:00:00", "2024-03-15 10:00:01.500000"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["nvidia-smi --query-gpu=timestamp,index,utilization.gpu,memory.used -l 1", '"memory.used",'],
+)
+def test_a_script_that_names_the_fields_is_no_monitor(tmp_path, line):
+    (tmp_path / "start").write_text(f"{line}\nsleep 1\n")
+    assert read_file(tmp_path / "start") == []

@@ -79,10 +79,10 @@ def test_every_shipped_price_has_a_date_and_a_source(store):
 def test_a_price_list_is_imported_as_a_spreadsheet_saves_it(cli, tmp_path):
     (tmp_path / "lab.csv").write_text(
         "Our machines;;;;\n\nMachine;Price ($/hour);Spot price;Date;GPU count;Owner\n"
-        "Bob's box;$1,25;0,5;15.03.2024;4;Bob\n;;;;\n"
+        "Bob's box;$1,25;0,5;15.03.2024;4;Bob\n;;;;\nTotal;1,25;0,5;;4\n"
     )
     result = cli("prices", "import", tmp_path / "lab.csv")
-    assert "not used: Owner" in result.stderr
+    assert (result.stdout, "not used: Owner" in result.stderr) == ("Imported 1 row.\n", True)
     (row,) = json.loads(cli("prices", "list", "bob's", "--format", "json").stdout)
     wanted = ["instance_type", "usd_per_hour", "spot_usd_per_hour", "price_date", "gpus"]
     assert [row[name] for name in wanted] == ["Bob's box", 1.25, 0.5, "2024-03-15", 4]

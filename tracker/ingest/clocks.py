@@ -43,26 +43,36 @@ def put_on_one_clock(readings: list[Reading], timezone: str | None, file_time_ns
         elif reading.clock == "local" and stretch.first_ns >= _UNDATED_NS:
             clock.place_local(reading, stretch)
         elif reading.clock == "local":
-            clock.place_undated(reading, stretch, to_wall_ns=0)
-        elif reading.clock == "boot" and alignments:
-            clock.place_undated(reading, stretch, _to_wall_ns(reading, stretch, alignments))
-        elif reading.clock == "boot":
-            clock.notes.append(
-                "The I/O traces count from the host's boot, so their calls have no time of day. "
-                "Ingest the time alignment trace with them."
-            )
+            clock.place_undated([reading], stretch, to_wall_ns=0)
+    _place_traces(clock, [pair for pair in timed if pair[0].clock == "boot"], alignments)
     return list(dict.fromkeys(clock.notes))
 
 
-def _to_wall_ns(trace: Reading, stretch: Stretch, alignments: list[Row]) -> int:
-    """The alignment of the trace's own host. Hosts that are not named differ in uptime."""
+def _place_traces(
+    clock: "_RunClock", traces: list[tuple[Reading, Stretch]], alignments: list[Row]
+) -> None:
+    """The traces of one host move together, however late in the run each one's first call came."""
+    if traces and not alignments:
+        clock.notes.append(
+            "The I/O traces count from the host's boot, so their calls have no time of day. "
+            "Ingest the time alignment trace with them."
+        )
+    for alignment in alignments:
+        own = [pair for pair in traces if _alignment_of(*pair, alignments) is alignment]
+        if own:
+            edges = [alignment["boot_ns"], *(edge for _, stretch in own for edge in stretch)]
+            together = Stretch(min(edges), max(edges))
+            clock.place_undated([trace for trace, _ in own], together, alignment["to_wall_ns"])
+
+
+def _alignment_of(trace: Reading, stretch: Stretch, alignments: list[Row]) -> Row:
+    """That of the trace's own host. Hosts that are not named differ in uptime."""
     host = next(iter(trace.facts.hosts or []), None)
 
     def remoteness(row: Row) -> tuple[bool, bool, int]:
         return row["host"] != host, not row["dense"], abs(row["boot_ns"] - stretch.first_ns)
 
-    to_wall_ns: int = min(alignments, key=remoteness)["to_wall_ns"]
-    return to_wall_ns
+    return min(alignments, key=remoteness)
 
 
 def _spot_logs_in_utc(timed: list[tuple[Reading, Stretch]], zone: tzinfo) -> list[str]:
@@ -81,7 +91,7 @@ def _spot_logs_in_utc(timed: list[tuple[Reading, Stretch]], zone: tzinfo) -> lis
 
 def _turn(reading: Reading, stretch: Stretch) -> tuple[bool, bool, bool, int]:
     """The files that say most about the clock go first."""
-    undated = stretch.first_ns < _UNDATED_NS or reading.clock == "boot"
+    undated = stretch.first_ns < _UNDATED_NS
     length = stretch.last_ns - stretch.first_ns
     return undated, reading.clock != "utc", reading.role == "monitor", -length
 
@@ -116,16 +126,20 @@ class _RunClock:
         convert_to_utc(reading, self._zone_of(reading, local), local)
         self.anchor_on(reading)
 
-    def place_undated(self, reading: Reading, stretch: Stretch, to_wall_ns: int) -> None:
-        to_wall_ns += self._days_to_add(reading, stretch.shifted(to_wall_ns)) * DAY_NS
+    def place_undated(self, readings: list[Reading], stretch: Stretch, to_wall_ns: int) -> None:
+        by_file_time = self.anchor is None
+        to_wall_ns += self._days_to_add(stretch.shifted(to_wall_ns)) * DAY_NS
         local = stretch.shifted(to_wall_ns)
-        shift(reading, to_wall_ns - offset_at(local.first_ns, self._zone_of(reading, local)))
-        self.anchor_on(reading)
+        to_utc_ns = to_wall_ns - offset_at(local.first_ns, self._zone_of(readings[0], local))
+        for reading in readings:
+            shift(reading, to_utc_ns)
+            self.anchor_on(reading)
+            if by_file_time:
+                reading.facts.started_at_source = "file time"
 
-    def _days_to_add(self, reading: Reading, wall: Stretch) -> int:
+    def _days_to_add(self, wall: Stretch) -> int:
         zone = self.given or next(iter(self.zones), None)
         if self.anchor is None:
-            reading.facts.started_at_source = "file time"
             self.notes.append("The monitors give no date. It is --started-at's, else the files'.")
             # The file's time is near its last row, and a given start is near its first.
             near = self.file_time_ns + offset_at(self.file_time_ns, zone or UTC)

@@ -90,6 +90,8 @@ def _read_entries(path: Path) -> list[Row]:
     entries: dict[tuple[str, date], Row] = {}
     for row in table.rows:
         entry = _entry(table, row, columns)
+        if entry["instance_type"].casefold() in ("total", "sum"):
+            continue
         entry["source"] = entry["source"] or path.name
         key = (canonical_instance(entry["instance_type"]).lower(), entry["price_date"])
         earlier = entries.setdefault(key, entry)

@@ -33,7 +33,9 @@ _CELLS = {
 }
 _SYNONYMS = {"RET": "BYTES", "SIZE": "BYTES", "FILE": "FILENAME", "LATENCY": "LAT"}
 _NAME_COLUMNS = ("FILENAME", "FULLPATH")
-_KIND_IN_NAME = re.compile(r"(?<![a-z])(read|write|bio|open|close|create|time_align)")
+_KIND_IN_NAME = re.compile(
+    r"(?:^|trace[_-])(read|write|bio|open|close|create|time_align)(?:at)?(?![a-z])"
+)
 _WITHOUT_HEADER = {
     "read": ["PID OFFSET BYTES LAT FILENAME", "PID BYTES LAT FILENAME"],
     "write": ["PID OFFSET BYTES LAT FILENAME", "PID HEX LAT FILENAME", "PID BYTES LAT FILENAME"],
@@ -63,10 +65,22 @@ def is_trace(source: SourceFile) -> bool:
     rows = _first_rows(source)
     if _named_kind(source) is None:
         return bool(rows) and all(map(_ALIGNMENT_ROW.match, rows))
-    return bool(rows) and 3 * len(rows) >= len(plain_head(source))
+    if not rows or 3 * len(rows) < len(plain_head(source)):
+        return False
+    # read_times.txt may be anything, but trace_read.out deserves a message.
+    return "trace" in source.path.name.casefold() or _fitting_layout(source) is not None
 
 
 def layout_of(source: SourceFile) -> Layout:
+    if layout := _fitting_layout(source):
+        return layout
+    raise BadFileError(
+        "This trace has no header, and its rows fit no known layout. Add a first line that names "
+        "the columns, such as `TIMESTAMP PID OFFSET BYTES LAT FILENAME`."
+    )
+
+
+def _fitting_layout(source: SourceFile) -> Layout | None:
     labels, rows = _header(source), _first_rows(source)
     kind = (_kind(labels, source) if labels else _named_kind(source)) or "time_align"
     stamp = ISO_STAMP if rows and re.match(ISO_STAMP, rows[0]) else BOOT_STAMP
@@ -78,10 +92,7 @@ def layout_of(source: SourceFile) -> Layout:
         exact = re.compile(_pattern(stamp, names.split(), spaces_in_names=False))
         if 2 * sum(bool(exact.match(row)) for row in rows) > len(rows):
             return Layout(kind, [_pattern(stamp, names.split())])
-    raise BadFileError(
-        f"This {kind} trace has no header, and its rows fit no known layout. Add a first line "
-        "that names the columns, such as `TIMESTAMP PID OFFSET BYTES LAT FILENAME`."
-    )
+    return None
 
 
 def _header(source: SourceFile) -> list[str]:

@@ -1,5 +1,6 @@
 """`nvidia-smi pmon`: a row for each process on each GPU. A GPU's processes are added up."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -44,7 +45,9 @@ class _Process(NamedTuple):
     # None on the row of dashes that stands for a GPU with no process.
     pid: int | None
     computes: bool
-    measures: dict[str, float | None]
+    sm: float | None
+    mem: float | None
+    fb: float | None
 
 
 def recognises(source: SourceFile) -> bool:
@@ -97,11 +100,12 @@ def _processes(source: SourceFile, samples: Samples) -> Iterator[_Process]:
 
 def _process(row: dict[str, str], clock: WallClock) -> _Process:
     pid = None if row["pid"] == "-" else int(row["pid"])
-    names: list[str] = [name for name in ("sm", "mem", "fb") if name in row]
-    measures = {name: 0 if pid is None else measure(row[name]) for name in names}
-    return _Process(
-        row_time(row, clock), int(row["gpu"]), pid, "C" in row["type"].upper(), measures
+    sm, mem, fb = (
+        None if name not in row else 0 if pid is None else measure(row[name])
+        for name in ("sm", "mem", "fb")
     )
+    computes = "C" in row["type"].upper()
+    return _Process(row_time(row, clock), int(row["gpu"]), pid, computes, sm, mem, fb)
 
 
 def _same_sample(together: list[_Process], process: _Process) -> bool:
@@ -113,15 +117,17 @@ def _same_sample(together: list[_Process], process: _Process) -> bool:
 
 
 def _add_gpu(samples: Samples, processes: list[_Process]) -> None:
-    def total(name: str, ceiling: float = float("inf")) -> float | None:
-        known = [value for p in processes if (value := p.measures.get(name)) is not None]
-        return min(sum(known), ceiling) if known else None
+    moments, gpus, _, computes, sm, mem, fb = zip(*processes, strict=True)
+    samples.now, device = moments[0], f"gpu{gpus[0]}"
+    samples.add(device, "busy_fraction", _total(sm, ceiling=100), PERCENT)
+    samples.add(device, "memory_busy_fraction", _total(mem, ceiling=100), PERCENT)
+    samples.add(device, "memory_bytes", _total(fb), MIB)
+    samples.add(device, "compute_processes", sum(computes))
 
-    samples.now, device = processes[0].moment, f"gpu{processes[0].gpu}"
-    samples.add(device, "busy_fraction", total("sm", ceiling=100), PERCENT)
-    samples.add(device, "memory_busy_fraction", total("mem", ceiling=100), PERCENT)
-    samples.add(device, "memory_bytes", total("fb"), MIB)
-    samples.add(device, "compute_processes", sum(process.computes for process in processes))
+
+def _total(values: tuple[float | None, ...], ceiling: float = math.inf) -> float | None:
+    known = [value for value in values if value is not None]
+    return min(sum(known), ceiling) if known else None
 
 
 READER = Reader("nvidia-smi pmon", recognises, read, priority=10)

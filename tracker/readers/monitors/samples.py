@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from tracker.errors import BadFileError
 from tracker.readers.reading import Clock, Reading
@@ -17,6 +18,7 @@ TIME_OF_DAY = r"(\d{1,2})[:.時时](\d\d)[:.分](\d\d)秒?(?:\s*([AaPp])\.?[Mm]\
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _HOST_IN_NAME = re.compile(r"@(.+?)(?:\.(?:csv|tsv|txt|log|out|json|gz|zst|xz|bz2))*$")
+_ROWS_PER_PACK = 50_000
 _YEAR_2200_NS = 7_258_118_400 * NS_PER_S
 _COLUMNS = {
     "sample": "int64",
@@ -59,6 +61,7 @@ class Samples:
         self.warnings: list[str] = []
         self._source = source
         self._rows: list[tuple[int, str | None, str, str, float, int | None]] = []
+        self._packed: list[Any] = []
         self._round = 1
         self._in_round: set[tuple[str | None, str, str]] = set()
         self._skipped: list[int] = []
@@ -68,10 +71,12 @@ class Samples:
         if (key := (self.host, device, name)) in self._in_round:
             self._round += 1
             self._in_round.clear()
+            if len(self._rows) > _ROWS_PER_PACK:
+                self._pack()
         self._in_round.add(key)
         if value is not None and math.isfinite(value):
             # Rounding keeps 57 % from becoming 0.5700000000000001.
-            scaled = round(value * scale, 10)
+            scaled = round(value * scale, 10) if scale < 1 else value * scale
             self._rows.append((self._round, self.host, device, name, scaled, self.now))
 
     def skip(self, line: int) -> None:
@@ -79,9 +84,12 @@ class Samples:
 
     def reading(self, clock: Clock = "local") -> Reading:
         import pyarrow as pa
+        import pyarrow.compute as pc
 
         reading = Reading("monitor", warnings=self.warnings)
-        if not self._rows:
+        if self._rows:
+            self._pack()
+        if not self._packed:
             if len(self._skipped) > 1:
                 raise BadFileError(
                     f"None of its rows fits its header, starting at line {self._skipped[0]}. "
@@ -91,19 +99,26 @@ class Samples:
             return reading
         if self._skipped:
             self.warnings.append(skipped_lines(len(self._skipped), self._skipped[0]))
+        table = reading.tables["device_samples"] = pa.concat_tables(self._packed)
+        reading.facts.hosts = table["host"].unique().drop_null().to_pylist() or None
+        reading.first_ns, reading.last_ns = pc.min_max(table["sampled_at"]).as_py().values()
+        if reading.first_ns is None:
+            self.warnings.append("Its samples have no times, so they do not line up with epochs.")
+        else:
+            reading.clock = clock
+        return reading
+
+    def _pack(self) -> None:
+        """Days of samples fit in memory as Arrow columns, but not as tuples."""
+        import pyarrow as pa
+
         columns = dict(zip(_COLUMNS, zip(*self._rows, strict=True), strict=True))
-        moments = set(columns["sampled_at"]) - {None}
-        if moments and not 0 <= min(moments) <= max(moments) < _YEAR_2200_NS:
+        if not all(0 <= moment < _YEAR_2200_NS for moment in set(columns["sampled_at"]) - {None}):
             raise BadFileError("One of its dates lies before 1970 or after 2200. Correct it.")
         table = pa.table(columns, pa.schema(_COLUMNS.items()))
-        origin = pa.repeat(str(self._source.path), len(table))
-        reading.tables["device_samples"] = table.append_column("source", origin)
-        reading.facts.hosts = sorted(set(columns["host"]) - {None}) or None
-        if moments:
-            reading.clock, reading.first_ns, reading.last_ns = clock, min(moments), max(moments)
-        else:
-            self.warnings.append("Its samples have no times, so they do not line up with epochs.")
-        return reading
+        origin = pa.repeat(str(self._source.path), len(table)).dictionary_encode()
+        self._packed.append(table.append_column("source", origin))
+        self._rows.clear()
 
 
 @dataclass

@@ -36,16 +36,20 @@ def row_time(row: dict[str, str], clock: WallClock) -> int | None:
     """`-o DT` adds a date and a time to each row, `-o T` only the time. Raises ValueError."""
     if "time" not in row:
         return None
-    time = _TIME.fullmatch(row["time"])
-    if time is None:
-        raise ValueError(row["time"])
-    if "date" not in row:
-        return clock.moment(*time.groups())
-    return _midnight_ns(row["date"]) + second_of_day(*time.groups()) * NS_PER_S
+    if "date" in row:
+        return _moment(row["date"], row["time"])
+    return clock.moment(*_parts(row["time"]))
 
 
-@lru_cache(maxsize=16)
-def _midnight_ns(date: str) -> int:
+@lru_cache(maxsize=1)
+def _moment(date: str, time: str) -> int:
     if not date.startswith("20"):
         raise ValueError(date)
-    return nanoseconds(datetime.fromisoformat(date.replace("/", "-")))
+    midnight = nanoseconds(datetime.fromisoformat(date.replace("/", "-")))
+    return midnight + second_of_day(*_parts(time)) * NS_PER_S
+
+
+def _parts(time: str) -> tuple[str, ...]:
+    if match := _TIME.fullmatch(time):
+        return match.groups()
+    raise ValueError(time)

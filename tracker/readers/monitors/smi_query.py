@@ -68,8 +68,12 @@ def _field(key: str) -> str:
 
 
 def _is_header(keys: list[str]) -> bool:
+    """Not a script's line that names the fields, nor a table of metrics that includes them."""
     fields = set(map(_field, keys))
-    return bool(fields & _MEASURES.keys()) and not fields & {"step", "epoch"}
+    measures = [key for key in keys if _field(key) in _MEASURES]
+    if not measures or fields & {"step", "epoch"} or any("=" in key for key in keys):
+        return False
+    return any("[" in key for key in measures) or bool(fields & {"timestamp", "index"})
 
 
 def _whole_rows(table: DelimitedTable, samples: Samples) -> list[TableRow]:
