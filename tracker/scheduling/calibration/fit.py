@@ -9,8 +9,9 @@ from tracker.scheduling.calibration import gaps
 from tracker.scheduling.calibration.layout import Layout
 from tracker.scheduling.calibration.passes import Span, Step
 
-# A pass counts as longer than its like if it exceeds them by this many standard errors.
+# A pass counts as longer than its like past this many standard errors and this share.
 SIGNIFICANT_ERRORS = 3
+SIGNIFICANT_SHARE = 0.01
 # Replicas share one figure for a hop unless theirs differ by this much of a forward pass.
 UNEQUAL_HOP_SHARE = 0.25
 # Clocks that differ by less of a step than this are not worth a mention.
@@ -105,7 +106,8 @@ def _extra_s(seconds: list[list[float]], place: int, layout: Layout) -> float:
     others = [own[turn] for own in inward for turn in alike]
     extra_s = median(own[0] for own in inward) - fmean(others)
     error_s = pstdev(others) / len(inward) ** 0.5
-    return extra_s if extra_s > SIGNIFICANT_ERRORS * error_s else 0.0
+    least_s = max(SIGNIFICANT_ERRORS * error_s, SIGNIFICANT_SHARE * fmean(others))
+    return extra_s if extra_s > least_s else 0.0
 
 
 def _fit_gaps(fit: Fit, steps: list[Step], layout: Layout) -> None:
