@@ -16,7 +16,7 @@ def fixed_order_outcome(problem: Problem) -> Outcome:
             "The spec has no schedule to simulate. Give pipeline.order (gpipe, 1f1b, interleaved "
             "or zero-bubble), or search for routes with `tracker plan`."
         )
-    timeline = simulate_fixed_order(problem)
+    timeline = simulate_fixed_order(problem, pipeline.order)
     peak, broken = max(timeline.peak_held), []
     if pipeline.memory is not None and peak > pipeline.memory:
         node = timeline.peak_held.index(peak)
