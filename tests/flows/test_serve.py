@@ -1,0 +1,42 @@
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+PATIENCE_S = 240
+
+
+def test_a_scheduled_run_fires_and_a_signal_stops_it(prefect_server, warehouse, ask, tmp_path):
+    (tmp_path / "results").mkdir()
+    (tmp_path / "results" / "old.csv").write_text("step,loss\n1,0.9\n2,0.8\n")
+    (tmp_path / "tracker.toml").write_text(
+        '[[source]]\npath = "results"\nexperiment = "often"\nevery_s = 2\n'
+        '[[source]]\npath = "other/*"\nexperiment = "yearly"\ncron = "0 0 1 1 *"\n'
+    )
+    command = [Path(sys.executable).with_name("tracker"), "--warehouse", warehouse.path, "serve"]
+
+    def wait_for_runs(count):
+        deadline = time.monotonic() + PATIENCE_S
+        while len(ask("from runs")) < count:
+            assert process.poll() is None and time.monotonic() < deadline
+            time.sleep(0.3)
+
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline().startswith("Prefect UI: http://127.0.0.1:")
+            wait_for_runs(1)
+            # Only the first pass is started by the command. This one is up to the scheduler.
+            (tmp_path / "results" / "new.csv").write_text("step,loss\n1,0.7\n2,0.6\n")
+            wait_for_runs(2)
+        finally:
+            process.send_signal(signal.SIGINT)
+    assert process.returncode == 0
+    assert ask("select experiment, run from runs order by run") == [
+        ("often", "new"),
+        ("often", "old"),
+    ]
+    often, yearly = sorted(prefect_server.read_deployments(), key=lambda each: each.name)
+    assert often.schedules[0].schedule.interval.total_seconds() == 2
+    assert yearly.schedules[0].schedule.cron == "0 0 1 1 *"
+    assert often.paused and yearly.paused
