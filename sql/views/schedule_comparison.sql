@@ -1,6 +1,6 @@
 -- One row per schedule run, with figures that compare across experiments and microbatch counts.
 -- strategy: as in `schedules`.
--- problem: equal for schedules with the same nodes, links, stage sizes and work. Others may not compare.
+-- problem: equal for schedules with the same nodes, links, stage sizes, memory and work.
 -- time_s: the seconds that the other columns are worked out from.
 -- time_basis: which those are: iteration or, for a file, pipeline, or else reported.
 -- microbatches: how many an iteration has.

@@ -19,7 +19,7 @@ def test_a_preset_fills_the_nodes_in_turn():
 def test_a_link_is_the_same_both_ways_unless_the_table_gives_both(tmp_path):
     (tmp_path / "links.csv").write_text(
         "Measured in May\n\nSource;Destination;Latency ms;Bandwidth GiB s\n"
-        "A;B;100;0,5\nB;A;300;0,5\nA;C;200;0,5\nB;C;0;1\n"
+        "A;B;100;0,5\nb;A;300;0,5\nA;C;200;0,5\nB;C;0;1\nB;B;0;1\n"
     )
     spec = spec_with(
         cluster={"links": "links.csv", "nodes": ["A", "B", "C"]},

@@ -5,6 +5,8 @@ from tracker.planning.experiments import GridResult
 from tracker.results import Table
 from tracker.store import Store
 
+FAILURES_SHOWN = 20
+
 _COMPARISON = """
     select
         s.run_id, s.experiment, s.version, s.run, s.strategy, s.seed,
@@ -37,7 +39,9 @@ def compared(store: Store, run_ids: list[str]) -> Table:
 
 
 def comparison(store: Store, result: GridResult) -> Table:
-    failures = "\n".join(result.failures)
+    failures = "\n".join(result.failures[:FAILURES_SHOWN])
+    if unshown := len(result.failures[FAILURES_SHOWN:]):
+        failures += f"\n{unshown:,} more points failed."
     if not result.run_ids:
         raise TrackerError(failures)
     table = compared(store, result.run_ids)

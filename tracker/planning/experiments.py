@@ -44,11 +44,8 @@ def simulation_jobs(store: Store, source: str | Path, settings: Mapping[str, Any
     if not routed and named[0].strategy in STRATEGIES:
         raise TrackerError(f"{source} has a reported time but no routes. Name another run.")
     reordered = "pipeline.order" in settings or "matrix.pipeline.order" in settings
-    if routed and reordered:
-        raise TrackerError(
-            f"{source} has routes, and no order to change. "
-            "Use `tracker simulate SPEC --set pipeline.order=...` on its spec file."
-        )
+    if reordered:  # a fixed order takes the place of the routes
+        routed = []
     return [
         Job(point, "simulate", routed) for point in points_of(stored.spec, source, [], settings)
     ]

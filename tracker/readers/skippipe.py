@@ -16,17 +16,16 @@ if TYPE_CHECKING:
     from tracker.scheduling.reported import Reported, ScheduleFile
 
 _OWN_KEY = re.compile(
-    r'"(GCMAscore|(baseline|ours)-sends|(ca|non-?ca|random|baseline)-(paths|expected-time|mb-per-node|processing-order))"\s*:'
+    r'"(GCMAscore|(baseline|ours)-sends|(ca|non-?ca|random|baseline)-'
+    r'(paths|expected-time|mb-per-node|processing-order))"\s*:'
 )
 # A large cluster's delays fill the head of the file, and hide the other keys.
-_DELAYS_FIRST = re.compile(r'\s*\{\s*"delays"\s*:\s*\[\s*\[')
+_DELAYS = re.compile(r'"delays"\s*:\s*\[\s*\[')
 
 
 def recognises(source: SourceFile) -> bool:
     head = source.head_text
-    return head.lstrip().startswith("{") and bool(
-        _DELAYS_FIRST.match(head) or _OWN_KEY.search(head)
-    )
+    return head.lstrip().startswith("{") and bool(_DELAYS.search(head) or _OWN_KEY.search(head))
 
 
 def read(source: SourceFile) -> list[Reading]:

@@ -48,13 +48,17 @@ class Clocks(NamedTuple):
     start_s: Floats
 
 
-def course_of(problem: Problem, route_length: int, rounds: int, route_of: Ints) -> Course:
-    operations = len(route_of) * rounds * (2 * route_length + 1)
+def check_size(microbatches: int, route_length: int) -> None:
+    operations = microbatches * (2 * route_length + 1)
     if operations > limits.SIMULATED_OPERATIONS:
         raise TrackerError(
             f"An iteration has {operations:,} operations, over the limit of "
             f"{limits.SIMULATED_OPERATIONS:,}. Use fewer microbatches."
         )
+
+
+def course_of(problem: Problem, route_length: int, rounds: int, route_of: Ints) -> Course:
+    check_size(len(route_of) * rounds, route_length)
     outward = list(range(route_length))
     phases = [FORWARD] * route_length + [LOSS] + [BACKWARD] * route_length
     rests = [problem.launch_rest_s] + [problem.rest_s] * 2 * route_length

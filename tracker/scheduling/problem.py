@@ -108,8 +108,9 @@ class Problem:
         times = [self.delays, self.forward_s, self.backward_s, self.loss_s, self.optimizer_s]
         times += [*self.exchange_costs(), np.array([self.rest_s, self.launch_rest_s])]
         times += [] if self.measured_sync_s is None else [self.measured_sync_s]
-        shape = [self.stage_sizes, self.route_length, self.spec.pipeline.microbatches, self.samples]
-        digest = hashlib.sha256(json.dumps(shape).encode())
+        pipeline = self.spec.pipeline
+        counts = [self.route_length, pipeline.microbatches, pipeline.memory, self.samples]
+        digest = hashlib.sha256(json.dumps([self.stage_sizes, *counts]).encode())
         for array in times:
             digest.update(array.round(9).tobytes())
         return digest.hexdigest()[:8]

@@ -1,12 +1,12 @@
 """How many lanes and routes a schedule has, and whether the stages have room for them."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 from tracker.errors import TrackerError
-from tracker.scheduling.lanes import Routes
+from tracker.scheduling.lanes import Ints, Routes, check_size
 from tracker.scheduling.problem import Placement, Problem
 from tracker.scheduling.rules import LONGEST_JUMP
 
@@ -52,6 +52,7 @@ def skipping_shape(problem: Problem) -> Shape:
             f"A node's {memory} lanes (pipeline.memory) cannot be split evenly over "
             f"{routes_per_node} routes. Set pipeline.routes_per_node to a divisor of {memory}."
         )
+    check_size(sizes[0] * microbatches, min(problem.route_length, len(sizes)))
     return Shape(problem.route_length, memory, microbatches // memory, routes_per_node, sizes[0])
 
 
@@ -73,7 +74,7 @@ def columns(placement: Placement) -> Routes:
 def first_routes(placement: Placement, shape: Shape) -> Routes:
     """Routes that keep the rules, for a search to start from."""
     sizes = [len(stage) for stage in placement]
-    visits = stage_visits(sizes, shape) if _room(sizes) >= _visits_needed(sizes, shape) else None
+    visits = _stage_visits(sizes, shape) if _room(sizes) >= _visits_needed(sizes, shape) else None
     if visits is None:
         raise TrackerError(
             f"{_why_impossible(sizes, shape)} {sizes_advice(sizes, sum(sizes), shape.route_length)}"
@@ -91,14 +92,18 @@ def _visits_needed(sizes: list[int], shape: Shape) -> int:
     return sizes[0] * (shape.route_length - 1)
 
 
-def stage_visits(sizes: list[int], shape: Shape) -> list[list[int]] | None:
+def _stage_visits(sizes: list[int], shape: Shape) -> list[list[int]] | None:
     """The stages of each route, in order, or None if the jumps cannot be kept short enough."""
     room = [min(size * shape.routes_per_node, shape.routes) for size in sizes]
-    seats = np.repeat(np.arange(len(sizes)), room)[: shape.routes * shape.route_length]
-    dealt = seats.reshape(shape.route_length, shape.routes).T
-    if np.diff(dealt).max(initial=0) <= LONGEST_JUMP:
-        return dealt.tolist()
-    return _solved_visits(room, shape)
+    dealt = _dealt_visits(room, shape.routes, shape.route_length)
+    return _solved_visits(room, shape) if dealt is None else dealt.tolist()
+
+
+def _dealt_visits(room: list[int], routes: int, route_length: int) -> Ints | None:
+    """Deal out the stages' seats to the routes in turn."""
+    seats = np.repeat(np.arange(len(room)), room)[: routes * route_length]
+    dealt = seats.reshape(route_length, routes).T
+    return dealt if np.diff(dealt).max(initial=0) <= LONGEST_JUMP else None
 
 
 def _solved_visits(room: list[int], shape: Shape) -> list[list[int]] | None:
@@ -152,42 +157,39 @@ def _why_impossible(sizes: list[int], shape: Shape) -> str:
 
 def sizes_advice(sizes: list[int], nodes: int, route_length: int) -> str:
     """The workable sizes that are nearest to `sizes`, for this many nodes and for an exact fit."""
-    stages = max(len(sizes), route_length)
-    choices = [_evenly(first, nodes - first, stages) for first in range(1, nodes - stages + 2)]
-    workable = [choice for choice in choices if _works(choice, route_length)]
-    exact = [_evenly(first, first * (route_length - 1), stages) for first in range(1, nodes + 1)]
-    exact = [
-        choice for choice in exact if len(set(choice[1:])) <= 1 and _works(choice, route_length)
-    ]
-
+    stages = len(sizes)
+    if route_length > stages:
+        return f"Set pipeline.route_length to {stages} or less."
+    firsts = range(nodes, 0, -1)
+    nearest = min(
+        _workable((_evenly(first, nodes - first, stages) for first in firsts), route_length),
+        key=lambda choice: sum(abs(a - b) for a, b in zip(choice, sizes, strict=True)),
+        default=None,
+    )
+    fits = (_evenly(first, first * (route_length - 1), stages) for first in firsts)
+    exact = min(
+        _workable((choice for choice in fits if len(set(choice[1:])) <= 1), route_length),
+        key=lambda choice: abs(sum(choice) - nodes),
+        default=None,
+    )
     advice = []
-    if workable:
-        nearest = min(
-            workable,
-            key=lambda choice: sum(abs(a - b) for a, b in zip(choice, sizes, strict=False)),
-        )
+    if nearest:
         advice.append(f"The nearest stage sizes that work for {nodes} nodes are {nearest}.")
-    if exact:
-        fitted = min(exact, key=lambda choice: abs(sum(choice) - nodes))
-        if not workable or fitted != nearest:
-            advice.append(f"{fitted} fit exactly, with {sum(fitted)} nodes.")
-    return " ".join(advice) or f"Give each of {stages} stages at least one node."
+    if exact and exact != nearest:
+        advice.append(f"{exact} fit exactly, with {sum(exact)} nodes.")
+    return " ".join(advice) or f"Give each of the {stages} stages at least one node."
 
 
 def _evenly(first: int, others: int, stages: int) -> list[int]:
     if stages == 1:
         return [first + others]
     size, larger = divmod(others, stages - 1)
-    return [first] + [size + (stage < larger) for stage in range(stages - 1)]
+    return [first] + [size + 1] * larger + [size] * (stages - 1 - larger)
 
 
-def _works(sizes: list[int], route_length: int) -> bool:
-    """For even stages: there are seats enough, and every stretch that a jump covers seats all."""
-    if min(sizes) < 1 or _room(sizes) < sizes[0] * (route_length - 1):
-        return False
-    seats = np.repeat(np.arange(len(sizes)), np.minimum(sizes, sizes[0]))[: sizes[0] * route_length]
-    return all(
-        b - a <= LONGEST_JUMP
-        for start in range(sizes[0])
-        for a, b in pairwise(seats[start :: sizes[0]])
-    )
+def _workable(choices: Iterable[list[int]], route_length: int) -> Iterator[list[int]]:
+    for sizes in choices:
+        if min(sizes) > 0 and _room(sizes) >= sizes[0] * (route_length - 1):
+            room = np.minimum(sizes, sizes[0]).tolist()
+            if _dealt_visits(room, sizes[0], route_length) is not None:
+                yield sizes

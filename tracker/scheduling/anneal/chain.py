@@ -5,6 +5,7 @@ is. The chain is steered by an energy that also counts the others, and keeps the
 """
 
 import hashlib
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from tracker.scheduling import lanes
 from tracker.scheduling.anneal.moves import STAY, SWAP_ROLES, SWAP_SEATS, make_move
 from tracker.scheduling.anneal.state import State, Task, below, compiled, copy_state
 from tracker.scheduling.lanes import BACKWARD, FORWARD, LOSS, Clocks
+
+log = logging.getLogger(__name__)
 
 run_lanes = compiled(lanes.run_lanes)
 
@@ -136,7 +139,7 @@ def _run_leg(
 def _cached_entry() -> Callable[..., tuple[float, float]]:
     """numba's cache misses changes in other files, but not in what a closure holds."""
     folder = Path(__file__).parent
-    sources = [*sorted(folder.glob("*.py")), folder.parent / "lanes.py", folder.parent / "rules.py"]
+    sources = [folder / name for name in ("moves.py", "state.py", "../lanes.py", "../rules.py")]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()[:8]
     edition = int.from_bytes(digest, signed=True)
 
@@ -147,6 +150,8 @@ def _cached_entry() -> Callable[..., tuple[float, float]]:
         _ = edition
         return _run_leg(task, leg, state, trial, best, clocks)
 
+    if not any(Path(run_leg.stats.cache_path).glob("chain.*.nbi")):
+        log.info("Compiling the search. This happens once, and takes up to a minute.")
     return run_leg
 
 

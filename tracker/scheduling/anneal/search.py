@@ -17,11 +17,32 @@ from tracker.scheduling.shape import Shape, columns, first_routes
 
 # Tuned on clusters of about 20 nodes; `_fitted` adapts them to others.
 EXPLORE = Cooling(
-    5_000_000, 16, 30, temperature=(0.01, 0.002), smoothing=(0.5, 0.5), simulated=False, culled=1
+    evaluations=5_000_000,
+    chains=16,
+    legs=30,
+    temperature=(0.01, 0.002),
+    smoothing=(0.5, 0.5),
+    simulated=False,
+    culled=1,
 )
-SETTLE = Cooling(300_000, 2, 5, temperature=(0.002, 0.0005), smoothing=(0.8, 0.6), simulated=False)
+# Too cold to undo an orderly start.
+SETTLE = Cooling(
+    evaluations=300_000,
+    chains=2,
+    legs=5,
+    temperature=(0.002, 0.0005),
+    smoothing=(0.8, 0.6),
+    simulated=False,
+)
+# It has a chain for every start. Culling more would leave them all in one valley.
 REFINE = Cooling(
-    10_000_000, 16, 30, temperature=(0.004, 0.001), smoothing=(0.4, 0.3), simulated=True, culled=1
+    evaluations=10_000_000,
+    chains=24,
+    legs=12,
+    temperature=(0.003, 0.001),
+    smoothing=(0.35, 0.25),
+    simulated=True,
+    culled=1,
 )
 TUNED_VISITS = 60
 # Past these sizes an evaluation takes so long that there are fewer of them.
@@ -104,7 +125,7 @@ def _search(
     orderly = orderly_starts(problem, routes)
     found = anneal(task, orderly, explore, rng, label) + anneal(task, orderly, settle, rng, label)
     starts = [result.best for result in sorted(found, key=lambda result: result.seconds)]
-    best = anneal(task, [*known, *orderly, *starts], refine, rng, label)[0].best
+    best = anneal(task, [*starts, *orderly, *known], refine, rng, label)[0].best
     return Found(*schedule_of(best), explore.evaluations + settle.evaluations + refine.evaluations)
 
 
