@@ -60,7 +60,7 @@ def test_patterns(sshd, tmp_path, pattern, expected):
     assert (names(result, sshd.home), result.errors) == (expected, {})
 
 
-def test_odd_names_are_copied_and_odd_entries_are_passed_over(sshd, tmp_path, caplog):
+def test_odd_names_are_copied_and_odd_entries_are_passed_over(sshd, tmp_path):
     odd = ["$(touch no)", "-rf", "back\\slash", 'it\'s "so"', "new\nline", "данные 数据"]
     for name in odd:
         put(sshd.home, name, name.encode(), modified=None)
@@ -71,8 +71,9 @@ def test_odd_names_are_copied_and_odd_entries_are_passed_over(sshd, tmp_path, ca
     mirror(["node1"], "~", tmp_path)
     result = mirror(["node1"], "~", tmp_path)
     assert [file.location.read_text() for file in result.files] == odd
-    assert (result.fetched_bytes, result.errors) == (0, {})
-    assert "latin" in caplog.text
+    assert result.fetched_bytes == 0
+    (error,) = result.errors["node1"]
+    assert "latin" in error and "not UTF-8" in error
 
 
 def test_only_new_and_changed_files_are_fetched(sshd, tmp_path):

@@ -28,7 +28,7 @@ class Search:
 
     def within(self, match: Entry) -> Iterator[Entry]:
         """A file itself, or all files below a folder. Links to folders could lead in circles."""
-        if stat.S_ISREG(match.mode):
+        if stat.S_ISREG(match.mode) and self._is_utf8(match.path):
             yield match
         elif stat.S_ISDIR(match.mode):
             for entry in self._entries(match.path):
@@ -62,6 +62,8 @@ class Search:
             return None
 
     def _entries(self, folder: str) -> list[Entry]:
+        if not self._is_utf8(folder):
+            return []
         try:
             return sorted(self._machine.entries(folder), key=lambda entry: entry.path)
         except (FileNotFoundError, NotADirectoryError):
@@ -69,6 +71,12 @@ class Search:
         except OSError as error:
             self._note(folder, error)
             return []
+
+    def _is_utf8(self, path: str) -> bool:
+        shown = path.encode(errors="backslashreplace").decode()
+        if shown != path:
+            self._note(shown, OSError("its name is not UTF-8. Rename it"))
+        return shown == path
 
     def _note(self, path: str, error: OSError) -> None:
         self.problems.append(describe_failure(self._machine, path, error))

@@ -1,6 +1,5 @@
 """A machine behind SSH. It connects on first use, and again after a connection breaks."""
 
-import logging
 import posixpath
 import re
 import shlex
@@ -17,7 +16,6 @@ from tracker.remote.login import log_in
 from tracker.remote.machine import Entry, Machine
 from tracker.remote.sftp import PipelinedReader, list_folder
 
-log = logging.getLogger(__name__)
 
 # A host that is silent for this long while we wait for it counts as gone.
 _SILENCE_S = 60
@@ -79,26 +77,17 @@ class SshMachine(Machine):
 
     def entries(self, folder: str) -> Iterator[Entry]:
         with self._sftp() as sftp:
-            for raw_name, attributes in list(list_folder(sftp, folder)):
-                name = self._usable_name(raw_name, folder)
-                if name is None:
+            for name, attributes in list(list_folder(sftp, folder)):
+                # The server chooses these names, so none may lead out of the folder.
+                if name in (b"", b".", b"..") or b"/" in name or b"\0" in name:
                     continue
-                path = posixpath.join(folder, name)
+                raw_path = posixpath.join(folder.encode(), name)
+                path = raw_path.decode(errors="surrogateescape")
                 if not stat.S_ISLNK(attributes.st_mode or 0):
                     yield _entry(path, attributes)
                     continue
                 with suppress(FileNotFoundError, PermissionError):
-                    yield _entry(path, sftp.stat(path), is_link=True)
-
-    def _usable_name(self, raw: bytes, folder: str) -> str | None:
-        """The server chooses these names, so none may lead out of the folder."""
-        if raw in (b".", b".."):
-            return None
-        with suppress(UnicodeDecodeError):
-            if raw and b"/" not in raw and b"\0" not in raw:
-                return raw.decode()
-        log.warning("%s:%s: skipped %r, which is not a plain UTF-8 name.", self.name, folder, raw)
-        return None
+                    yield _entry(path, sftp.stat(raw_path), is_link=True)
 
     def read(self, file: Entry, offset: int = 0) -> Iterator[bytes]:
         with self._sftp() as sftp, sftp.open(file.path, "rb") as opened:

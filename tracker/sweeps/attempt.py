@@ -213,12 +213,11 @@ class Attempt:
     def _remove(self, site: Site, own: bool) -> None:
         """Either the stored files in the run's own folder, or those that lie elsewhere."""
         stored = self._launch.stored_sha256.get(site.number, {})
+        paths = [path for path in stored if path.startswith(site.folder + "/") == own]
+        if not paths:
+            return
         kept = {row["sha256"] for row in self._store.rows(_KEPT, [self._launch.run_id])}
-        chosen = {
-            path: digest
-            for path, digest in stored.items()
-            if digest in kept and path.startswith(site.folder + "/") == own
-        }
+        chosen = {path: stored[path] for path in paths if stored[path] in kept}
         try:
             remove_verified(site, chosen)
         except OSError as error:

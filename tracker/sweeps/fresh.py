@@ -40,15 +40,20 @@ def earlier_files(launch: Launch, site: Site) -> dict[str, EarlierFile]:
 def fresh_files(entry: Collect, launch: Launch, site: Site, search: Search) -> list[NamedFile]:
     earlier = launch.earlier.get(site.number, {})
 
-    def is_fresh(file: Entry) -> bool:
+    def is_fresh(file: Entry, pattern: str) -> bool:
         was = earlier.get(file.path)
-        is_unchanged = was and (was.bytes, was.modified_ns) == (file.bytes, file.modified_ns)
-        return not is_unchanged and not file.path.startswith(site.reserved_folders)
+        if was and (was.bytes, was.modified_ns) == (file.bytes, file.modified_ns):
+            return False
+        return all(
+            pattern.startswith(glob.escape(folder)) or not file.path.startswith(folder)
+            for folder in site.reserved_folders
+        )
 
     named = []
     for pattern, rank in _patterns(entry, site).items():
         found = {
-            match: list(filter(is_fresh, search.within(match))) for match in search.matches(pattern)
+            match: [file for file in search.within(match) if is_fresh(file, pattern)]
+            for match in search.matches(pattern)
         }
         matches = [match for match, files in found.items() if files]
         if entry.newest:

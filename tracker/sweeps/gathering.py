@@ -45,11 +45,12 @@ class Gathering:
         found: set[int] = set()
         for site in self._sites:
             search = Search(site.machine)
-            wanted = list(_named_below(site.output, search))
+            wanted: list[NamedFile] = []
             for index, entry in enumerate(entries):
                 fresh = fresh_files(entry, self._launch, site, search)
                 found |= {index} if fresh else set()
                 wanted += fresh
+            wanted += _named_below(site.output, search)
             wanted += [(name, file) for name, file in _named_below(site.logs, search) if file.bytes]
             self._gathered.failures += search.problems
             self._copy(site, wanted)

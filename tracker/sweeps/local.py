@@ -1,6 +1,5 @@
 """This machine, behind the same interface as one that is reached over SSH."""
 
-import logging
 import os
 import socket
 import subprocess
@@ -9,8 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from tracker.remote.machine import Entry, Machine, sha256_of
-
-log = logging.getLogger(__name__)
 
 
 class LocalMachine(Machine):
@@ -46,9 +43,6 @@ class LocalMachine(Machine):
 
     def entries(self, folder: str) -> Iterator[Entry]:
         for path in Path(folder).iterdir():
-            if path.name != path.name.encode(errors="replace").decode():
-                log.warning("%s: skipped %r, which is not a UTF-8 name.", folder, path.name)
-                continue
             with suppress(OSError):  # a link that leads nowhere
                 if entry := self.entry(str(path)):
                     yield entry

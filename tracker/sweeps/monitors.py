@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from threading import Event
+from queue import Empty, SimpleQueue
 
 import psutil
 
@@ -93,16 +93,17 @@ SAMPLERS = {"gpu": gpu_sampler, "cpu": cpu_sampler, "memory": memory_sampler, "d
 
 
 def main(host: str, *kinds: str) -> None:
-    stopping = Event()
+    signals: SimpleQueue[int] = SimpleQueue()  # unlike an Event, safe to use in a handler
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stopping.set())
+        signal.signal(number, lambda number, _frame: signals.put(number))
     samplers = [make() for kind, make in SAMPLERS.items() if kind in kinds]
     with Path("logs/monitors.csv").open("w", newline="", buffering=1) as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["sampled_at", "host", "device", "name", "value"])
         is_last = False
         while not is_last:
-            is_last = stopping.wait(INTERVAL_S)
+            with suppress(Empty):
+                is_last = bool(signals.get(timeout=INTERVAL_S))
             moment = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
             for sample in samplers:
                 writer.writerows((moment, host, *reading) for reading in sample())

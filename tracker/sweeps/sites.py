@@ -90,9 +90,8 @@ class Site:
     @property
     def reserved_folders(self) -> tuple[str, ...]:
         """A wide `collect` pattern must not sweep up the warehouse, or other runs' folders."""
-        if self._settings.scratch:
-            return (f"{self.folder}/", f"{self._warehouse}/")
-        return (f"{posixpath.dirname(self.folder)}/", f"{self._warehouse}/")
+        runs = self.folder if self._settings.scratch else posixpath.dirname(self.folder)
+        return f"{runs}/", f"{self._warehouse}/"
 
     def values(self, rank: int) -> dict[str, Any]:
         known = {"output": self.output, "host": self.machine.name, "run_id": self._launch.run_id}

@@ -11,7 +11,7 @@ from typing import Any
 from tracker.errors import TrackerError, did_you_mean
 
 _TOKEN = re.compile(r"\{\{|\}\}|(?<!\$)\{([^\W\d][\w.-]*)(?::([^{}\s\"']+))?\}")
-_SHELL_SYNTAX = re.compile(r"\\.|\$\(\(|\$[({']|<<<?|(?<![^\s;&|(])#|.", re.DOTALL)
+_SHELL_SYNTAX = re.compile(r"\\.|\$\(\(|\$[({']|<<<?|.", re.DOTALL)
 _HARMLESS = re.compile(r"[\w@%+=:,./-]*")
 # Shell constructs in which no quoting is dependable, and what ends each.
 _UNQUOTABLE = {"`": "`", "${": "}", "$((": ")", "$'": "'", "<<": None}
@@ -97,17 +97,22 @@ class _ShellContext:
 
     def __init__(self) -> None:
         self._open = [""]
+        self._is_between_words = True
         self._after_backslash = False
 
     def read(self, text: str) -> None:
         position, self._after_backslash = 0, False
         while position < len(text):
             inside = self._open[-1]
+            is_literal = inside in ("'", "#")
             match = _SHELL_SYNTAX.match(text, position)
-            token = match[0] if match and inside not in ("'", "#") else text[position]
+            token = match[0] if match and not is_literal else text[position]
+            if token != "#" or self._is_between_words:
+                self._follow(token, inside)
             position += len(token)
-            self._after_backslash = token == "\\" and inside not in ("'", "#")
-            self._follow(token, inside)
+            self._is_between_words = token in (" ", "\t", "\n", ";", "&", "|", "(")
+            self._after_backslash = token == "\\" and not is_literal
+        self._is_between_words = False  # a value comes next
 
     def _follow(self, token: str, inside: str) -> None:
         closers = {"'": "'", '"': '"', "#": "\n", "(": ")", "$(": ")", **_UNQUOTABLE}

@@ -1,0 +1,69 @@
+"""No test needs a GPU: NVML and nvidia-smi are stood in for."""
+
+import os
+import subprocess
+import sys
+from importlib import resources
+from types import SimpleNamespace
+
+import psutil
+import pynvml
+import pytest
+
+from tests.sweeps.support import wait_for
+from tracker.sweeps import monitors
+
+
+def test_cpu_memory_and_disks_are_sampled(lab, ask):
+    result = lab.sweep(command="sleep 1.2", monitors=["cpu", "disk", "gpu"])
+    assert result.exit_code == 0
+    values = dict(ask("select device || ' ' || name, max(value) from device_samples group by 1"))
+    assert 0 <= values["cpu busy_fraction"] <= 1
+    assert 2**20 < values["memory memory_bytes"] < psutil.virtual_memory().total
+    disks = {f"{disk} {name}" for disk, name in monitors._disk_bytes()}
+    assert disks <= values.keys()
+    assert ("gpu0 memory_bytes" in values) != ("no GPU was found" in result.stderr)
+    assert ask(
+        "select distinct host = hosts[1], abs(epoch(sampled_at) - epoch(started_at)) < 600 "
+        "from device_samples join runs using (run_id)"
+    ) == [(True, True)]
+
+
+def test_gpus_through_nvml(monkeypatch):
+    def unsupported(gpu):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: 2)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", lambda index: index)
+    monkeypatch.setattr(
+        pynvml, "nvmlDeviceGetUtilizationRates", lambda g: SimpleNamespace(gpu=50 * g)
+    )
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", unsupported)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetPowerUsage", lambda gpu: 250_500)
+    assert list(monitors.gpu_sampler()()) == [
+        ("gpu0", "busy_fraction", 0),
+        ("gpu0", "power_w", 250.5),
+        ("gpu1", "busy_fraction", 0.5),
+        ("gpu1", "power_w", 250.5),
+    ]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="remote monitors read /proc")
+def test_gpus_through_nvidia_smi(tmp_path):
+    (tmp_path / "logs").mkdir()
+    fake = tmp_path / "nvidia-smi"
+    fake.write_text("#!/bin/sh\necho '0, 87, 40960, 251.30'; echo '1, [N/A], 2, [Not Supported]'")
+    fake.chmod(0o755)
+    script = str(resources.files("tracker.sweeps") / "monitors.sh")
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    with subprocess.Popen(["sh", script, "node1", "gpu"], cwd=tmp_path, env=env) as monitor:
+        wait_for(tmp_path / "logs/monitors.csv")
+        monitor.terminate()
+    rows = [line.split(",") for line in wait_for(tmp_path / "logs/monitors.csv").splitlines()[1:]]
+    assert {(host, gpu, name, float(value)) for _, host, gpu, name, value in rows} == {
+        ("node1", "gpu0", "busy_fraction", 0.87),
+        ("node1", "gpu0", "memory_bytes", 40 * 2**30),
+        ("node1", "gpu0", "power_w", 251.3),
+        ("node1", "gpu1", "memory_bytes", 2 * 2**20),
+    }
