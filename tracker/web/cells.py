@@ -1,6 +1,7 @@
 """Values of the views as table cells. A column's name gives its unit."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -15,6 +16,10 @@ from tracker.web.blocks import Cell, Grid
 # The first ending that fits counts.
 _UNITS: dict[str, Callable[[float], str]] = {
     "_bytes_per_s": lambda rate: f"{units.size(rate)}/s",
+    "_usd_per_sample": units.dollars,
+    "_usd_per_microbatch": units.dollars,
+    "_s_per_sample": units.seconds,
+    "_s_per_microbatch": units.seconds,
     "_per_s": units.number,
     "_per_usd": units.number,
     "_s": units.seconds,
@@ -22,20 +27,30 @@ _UNITS: dict[str, Callable[[float], str]] = {
     "_usd": units.dollars,
     "_fraction": units.percent,
     "_bytes": units.size,
+    "_error": lambda error: f"{error:+.1%}",
+    "_speedup": lambda ratio: f"{ratio:.2f}×",
 }
-_SHOWN_IN_CELLS = ("_s", "_ns", "_usd", "_fraction", "_bytes", "_at")
-_SPELLINGS = {"gpu": "GPU", "gpus": "GPUs", "cpu": "CPU", "io": "I/O", "usd": "USD", "id": "ID"}
+# The cells show the unit, so a heading drops it.
+_UNIT_ENDING = re.compile(r"(?<!_per)_(s|ns|usd|fraction|bytes|at)$")
+_HEADINGS = {
+    "bubble_usd": "Bubble cost",
+    "compute_fraction": "Compute share",
+    "idle_usd": "Idle cost",
+    "reported_pipeline_s": "Pipeline, as reported",
+    "run_id": "Run ID",
+    "sync_s": "Exchange",
+    "unused_gpu_usd": "Unused GPUs",
+    "work_fraction": "Share of work",
+}
+_WORDS = {"gpu": "GPU", "gpus": "GPUs", "cpu": "CPU", "s": "time", "usd": "cost"}
 _NOT_AMOUNTS = ("step", "epoch", "rank", "version", "seed", "node")
 
 
 def heading(column: str) -> str:
-    if not column.isidentifier():
-        return column
-    if not column.endswith(("_per_s", "_per_usd")):
-        column = next(
-            (column.removesuffix(e) for e in _SHOWN_IN_CELLS if column.endswith(e)), column
-        )
-    words = " ".join(_SPELLINGS.get(word, word) for word in column.split("_"))
+    if column in _HEADINGS or not column.isidentifier():
+        return _HEADINGS.get(column, column)
+    first, *others = _UNIT_ENDING.sub("", column).split("_")
+    words = " ".join([_WORDS.get(first, first), *others])
     return words[:1].upper() + words[1:]
 
 

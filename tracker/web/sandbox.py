@@ -102,12 +102,12 @@ def _answer(job: Job) -> Table:
             raise job.too_large() from None
         except duckdb.PermissionException:
             raise TrackerError(
-                "The console reads only the warehouse's own data. `tracker sql` can read other files."
+                "The console reads only the warehouse's data. `tracker sql` can read other files."
             ) from None
 
 
 def _confine(connection: Connection, store: Store, job: Job) -> None:
-    """Only the Parquet folders are in reach: the warehouse also holds settings and mirrored files."""
+    """Only the Parquet folders are in reach: a warehouse also holds settings and mirrors."""
     (root,) = connection.execute("select root from store.publication").fetchone() or (store.root,)
     folders = [Path(root) / table for table in COLUMNS]
     settings = {

@@ -13,13 +13,12 @@ Parts = dict[str, tuple[str, str]]
 
 
 def stacked_times(labels: Sequence[str], rows: Sequence[Row], parts: Parts) -> Figure:
-    longest_s = max(sum(row[column] or 0 for column in parts) for row in rows)
-    x_axis, unit_s = style.time_axis(longest_s)
+    x_axis, unit_s = style.time_axis(_longest(rows, parts))
     return _stacked(labels, rows, parts, x_axis, unit_s, seconds)
 
 
 def stacked_money(labels: Sequence[str], rows: Sequence[Row], parts: Parts) -> Figure:
-    return _stacked(labels, rows, parts, style.axis(tickprefix="$"), 1, dollars)
+    return _stacked(labels, rows, parts, style.money_axis(_longest(rows, parts)), 1, dollars)
 
 
 def with_marks(stack: Figure, name: str, marks_s: Sequence[float | None]) -> Figure:
@@ -37,6 +36,10 @@ def with_marks(stack: Figure, name: str, marks_s: Sequence[float | None]) -> Fig
         "hoverinfo": "text",
     }
     return stack | {"data": [*stack["data"], marks]} if known else stack
+
+
+def _longest(rows: Sequence[Row], parts: Parts) -> float:
+    return max(sum(row[column] or 0 for column in parts) for row in rows)
 
 
 def _stacked(

@@ -54,7 +54,9 @@ def monitor_figure(
 ) -> Figure:
     """With a window, x is in seconds since 1970, as are an epoch's `from_s` and `to_s`."""
     unit = next((unit for ending, unit in _UNITS.items() if name.endswith(ending)), {})
-    layout = {"yaxis": style.axis(rangemode="tozero", **unit), "showlegend": True}
+    layout: Row = {"yaxis": style.axis(rangemode="tozero", **unit), "showlegend": True}
+    # Equal margins put the monitors of a run on the same time axis.
+    layout |= {"height": 230, "margin": {"l": 76}}
     if window is None:
         return style.figure([_trace(c) for c in curves], xaxis=style.axis("sample"), **layout)
     zero_s, end_s = window

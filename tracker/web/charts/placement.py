@@ -7,51 +7,72 @@ from tracker.records import Row
 from tracker.web.blocks import Figure
 from tracker.web.charts import style
 
-# With more nodes in one place than this, their numbers would overlap.
-_NUMBERED_NEIGHBOURS = 6
+Place = tuple[float, float]
+# With more rows of nodes than this, they are drawn as plain dots.
+_NUMBERED_DEPTH = 48
 
 
 def placement_figure(nodes: Sequence[Row], routes: Sequence[Sequence[int]]) -> Figure:
     """`nodes` are rows of placements. Nodes without a location get a row for their position."""
-    rows: dict[str, int] = {}
-    neighbours: dict[tuple[int, int], list[int]] = defaultdict(list)
-    for node in nodes:
-        row = rows.setdefault(node["location"] or f"replica {node['position']}", len(rows))
-        neighbours[node["stage"], row].append(node["node"])
-    places = {
-        node: (stage + (index - (len(group) - 1) / 2) * min(0.12, 0.7 / len(group)), row)
-        for (stage, row), group in neighbours.items()
-        for index, node in enumerate(group)
-    }
+    locations, places = _laid_out(nodes)
     stages = sorted({node["stage"] for node in nodes})
-    is_numbered = max(map(len, neighbours.values())) <= _NUMBERED_NEIGHBOURS
+    depth = max(y for _, y in places.values()) + 1
+    is_numbered = depth <= _NUMBERED_DEPTH
     dots = {
         "type": "scatter",
         "mode": "markers+text" if is_numbered else "markers",
         "x": [places[node["node"]][0] for node in nodes],
         "y": [places[node["node"]][1] for node in nodes],
         "text": [str(node["node"]) for node in nodes],
-        "marker": {"size": 24 if is_numbered else 9, "color": "white"}
+        "marker": {"size": 22 if is_numbered else 7, "color": "white"}
         | {"line": {"color": style.INK, "width": 1.5}},
         "hovertext": [_described(node) for node in nodes],
         "hoverinfo": "text",
         "showlegend": False,
     }
+    bands = [
+        {"type": "rect", "layer": "below", "fillcolor": "#f4f5f8", "line": {"width": 0}}
+        | {"xref": "paper", "x0": 0, "x1": 1, "y0": top - 0.5, "y1": bottom + 0.5}
+        for top, bottom in locations.values()
+    ]
     return style.figure(
         [*_route_lines(routes, places), dots],
-        height=100 + 34 * len(rows),
+        height=80 + round(min(depth, _NUMBERED_DEPTH) * 28),
         showlegend=len({route[0] for route in routes}) <= 12,
+        shapes=bands,
         xaxis={"tickvals": stages, "ticktext": [f"stage {stage}" for stage in stages]}
-        | {"range": [stages[0] - 0.5, stages[-1] + 0.5], "showgrid": False},
-        yaxis=style.row_axis([style.label(name) for name in rows]) | {"showgrid": True},
+        | {"range": [stages[0] - 0.3, stages[-1] + 0.3], "showgrid": False},
+        yaxis={
+            "tickvals": [(top + bottom) / 2 for top, bottom in locations.values()],
+            "ticktext": [style.label(name) for name in locations],
+            "range": [depth, -0.7],
+            "showgrid": False,
+        },
     )
 
 
-def _route_lines(
-    routes: Sequence[Sequence[int]], places: dict[int, tuple[float, int]]
-) -> list[Row]:
+def _laid_out(nodes: Sequence[Row]) -> tuple[dict[str, Place], dict[int, Place]]:
+    """Each location's top and bottom, and each node's x and y. Neighbours lie one above another."""
+    neighbours: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for node in nodes:
+        location = node["location"] or f"replica {node['position']}"
+        neighbours[location][node["stage"]].append(node["node"])
+    locations: dict[str, Place] = {}
+    places: dict[int, Place] = {}
+    top = 0.0
+    for location, stages in neighbours.items():
+        depth = max(map(len, stages.values()))
+        locations[location] = top, top + depth - 1
+        for stage, group in stages.items():
+            for index, node in enumerate(group):
+                places[node] = stage, top + (depth - len(group)) / 2 + index
+        top += depth + 0.2
+    return locations, places
+
+
+def _route_lines(routes: Sequence[Sequence[int]], places: dict[int, Place]) -> list[Row]:
     """Routes take the colour of the node that they start from. Lanes that share one thicken it."""
-    starts = list(dict.fromkeys(route[0] for route in routes))
+    starts = sorted({route[0] for route in routes})
     lines: list[Row] = []
     for route, lanes in sorted(Counter(map(tuple, routes)).items()):
         known = [places[node] for node in route if node in places]

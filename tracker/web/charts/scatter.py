@@ -33,7 +33,7 @@ def results_figure(points: Sequence[Point], parameter: str, result: str, column:
     if column.endswith("_s"):
         y_axis, y_unit = style.time_axis(max(point.y for point in points), style.label(result))
     elif column.endswith("_usd"):
-        y_axis["tickprefix"] = "$"
+        y_axis = style.money_axis(max(point.y for point in points), style.label(result))
     elif column.endswith("_fraction"):
         y_axis["tickformat"] = ".1~%"
     groups: dict[str, list[Point]] = defaultdict(list)
@@ -95,7 +95,7 @@ def frontier_figure(choices: Sequence[Row]) -> Figure:
         340,
         showlegend=True,
         xaxis=x_axis | {"range": [0, 1.2 * longest_s / unit_s]},
-        yaxis=style.axis(f"cost per {unit}", tickprefix="$", range=[0, 1.2 * dearest]),
+        yaxis=style.money_axis(dearest, f"cost per {unit}", range=[0, 1.2 * dearest]),
     )
 
 
@@ -127,7 +127,7 @@ def spend_figure(months: Sequence[Row]) -> Figure:
         "range": [f"{first - _MARGIN}", f"{last + _MARGIN}"],
         "showgrid": False,
     }
-    y_axis = style.axis(tickprefix="$")
+    y_axis = style.money_axis(max(row["cost_usd"] for row in months))
     return style.figure(traces, 320, barmode="stack", showlegend=True, xaxis=x_axis, yaxis=y_axis)
 
 

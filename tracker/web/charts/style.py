@@ -45,6 +45,11 @@ def time_axis(longest_s: float, title: str = "", **options: Any) -> tuple[dict[s
     return axis(title, ticksuffix=f" {unit}", exponentformat="none", **options), unit_s
 
 
+def money_axis(largest_usd: float, title: str = "", **options: Any) -> dict[str, Any]:
+    has_cents = 0.05 <= largest_usd < 10
+    return axis(title, tickprefix="$", tickformat=",.2f" if has_cents else ",~r", **options)
+
+
 def row_axis(labels: Sequence[str]) -> dict[str, Any]:
     """Rows from the top down. They go by number, since two may have the same label."""
     return {

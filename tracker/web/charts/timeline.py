@@ -16,7 +16,7 @@ COLOURS = {
     "wait": style.GREY,
     "compute": "#4a6fa5",
     "forward": style.BLUE,
-    "loss": style.SKY,
+    "loss": style.PINK,
     "backward": style.ORANGE,
     "weight": style.RED,
     "optimizer": style.INK,
@@ -27,7 +27,7 @@ COLOURS = {
 # Microbatches take these tints in turn.
 TINTS = (0, 0.4, 0.2, 0.55)
 # A bar wider than this share of the window has room for its microbatch's number.
-LABELLED_SHARE = 0.008
+LABELLED_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,7 @@ def timeline_figure(strips: Sequence[Strip], from_ns: int, to_ns: int) -> Figure
         showlegend=True,
         uniformtext={"minsize": 9, "mode": "hide"},
         annotations=titles,
+        shapes=[_lane(row) for row, text in enumerate(labels) if text],
         xaxis=x_axis | {"range": [from_ns / unit_ns, to_ns / unit_ns]},
         yaxis=style.row_axis(labels),
         meta={"unit_ns": unit_ns},
@@ -81,7 +82,7 @@ def _look(bar: Row) -> tuple[str, float]:
 
 
 def _trace(name: str, tint: float, bars: list[Row], unit_ns: float, window_ns: int) -> Row:
-    offset, width = (-0.42, 0.62) if bars[0]["on_main_track"] else (0.23, 0.18)
+    offset, width = (-0.42, 0.62) if bars[0]["on_main_track"] else (0.2, 0.2)
     trace = {
         "type": "bar",
         "orientation": "h",
@@ -114,6 +115,11 @@ def _described(bar: Row) -> str:
     if bar["spans"] > 1:
         lines.append(f"the longest of {bar['spans']:,} spans")
     return "<br>".join(lines)
+
+
+def _lane(row: int) -> Row:
+    box = {"xref": "paper", "x0": 0, "x1": 1, "y0": row - 0.42, "y1": row + 0.4}
+    return box | {"type": "rect", "layer": "below", "fillcolor": "#f4f5f8", "line": {"width": 0}}
 
 
 def _title(text: str, row: int) -> Row:

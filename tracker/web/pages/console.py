@@ -29,7 +29,9 @@ EXAMPLES = {
         "from runs join metric_summary using (run_id, run)\n"
         "where name ilike '%loss'\norder by last_value\nlimit 20"
     ),
-    "Spend by month": "select month, sum(cost_usd) as usd\nfrom cost_by_month\ngroup by month\norder by month",
+    "Spend by month": (
+        "select month, sum(cost_usd) as usd\nfrom cost_by_month\ngroup by month\norder by month"
+    ),
     "The quickest schedules": (
         "select experiment, version, strategy, time_s, speedup\n"
         "from schedule_comparison\nwhere keeps_rules\norder by experiment, s_per_microbatch"

@@ -96,7 +96,10 @@ def _frontiers(connection: Connection, experiment: str) -> Section:
         message = "A frontier needs the same work on two kinds of hardware, in one experiment:"
         blocks.append(Empty(message, "tracker ingest PATH --experiment NAME --instance TYPE"))
     if rows:
-        columns = "experiment workload unit instance_type instance_count runs duration_s cost_usd on_frontier"
+        columns = (
+            "experiment workload unit instance_type instance_count runs "
+            "duration_s cost_usd on_frontier"
+        )
         blocks.append(grid(rows[:500], columns, title="Time and cost by hardware", is_folded=True))
     return Section("Time against cost", blocks, "Lower and further left is better." * bool(shown))
 
@@ -117,6 +120,6 @@ def _idle(runs: list[Row]) -> Section:
         message = "Idle time shows in a trace or a GPU monitor's log, and no priced run has either."
         return Section(title, [Empty(message, "tracker ingest FOLDER --instance TYPE")])
     columns = "run experiment basis idle_fraction idle_usd unused_gpu_usd bubble_usd cost_usd"
-    note = f"Of {counted(runs[0]['runs'], 'priced run')} with a trace or a GPU monitor, the most first."
+    note = f"Of {counted(runs[0]['runs'], 'priced run')} with a trace or a GPU monitor."
     chart = Chart(stacked_money(distinct_names(runs), runs, _IDLE_PARTS))
     return Section(title, [chart, grid(runs, columns)], note)

@@ -149,7 +149,7 @@ def _monitor_chart(
         curves, lines[0]["name"], window if lines[0]["is_timed"] else None, epochs
     )
     note = f"The first {LINES_SHOWN} of {len(active)} devices." * (len(active) > LINES_SHOWN)
-    return Chart(drawn, title, note, is_wide=False)
+    return Chart(drawn, title, note)
 
 
 def _monitor_title(line: Row) -> str:

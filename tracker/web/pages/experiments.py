@@ -6,7 +6,6 @@ import math
 
 from tracker.records import Row
 from tracker.reports.differences import differences
-from tracker.results import counted
 from tracker.store.connections import Connection, fetch_rows
 from tracker.web.addresses import Arguments, NotFoundError, address, run_address
 from tracker.web.blocks import Block, Cell, Chart, Choice, Empty, Grid, Listing, Page, Section
@@ -19,7 +18,7 @@ from tracker.web.search import RUN_COLUMNS
 RUNS_PLOTTED = 500
 RUNS_LISTED = 20
 VERSIONS_SHOWN = 20
-CHANGES_SHOWN = 40
+CHANGES_SHOWN = 15
 
 _TOTALS = """
     select
@@ -36,8 +35,10 @@ _TOTALS = """
     order by last_added_at desc, experiment
 """
 _VERSIONS = """
-    select *, (select count(*) from runs where (experiment, version) = (v.experiment, v.version)) as runs
-    from experiment_versions as v
+    select *, coalesce(counted, 0) as runs
+    from experiment_versions
+    left join (select experiment, version, count(*) as counted from runs group by all)
+        using (experiment, version)
     where experiment = ? and spec is not null
     order by version desc limit ?
 """
@@ -139,22 +140,25 @@ def _versions(connection: Connection, name: str) -> list[Block]:
     if not versions:
         message = "These runs came without a spec, so they have no versions. These make them:"
         return [Empty(message, "tracker sweep SPEC\ntracker plan SPEC")]
-    blocks: list[Block] = []
+    rows = []
     for version, earlier in itertools.zip_longest(versions[:VERSIONS_SHOWN], versions[1:]):
-        spec, number = json.loads(version["spec"]), version["version"]
-        title = f"Version {number} · {counted(version['runs'], 'run')} · {cell(version['created_at']).text}"
-        if earlier is None:
-            blocks.append(
-                Listing(json.dumps(spec, indent=2, ensure_ascii=False), f"{title} · its spec")
-            )
-            continue
-        changes = differences(json.loads(earlier["spec"]), spec)
-        blocks.append(
-            Grid(
-                ["Changed", f"Version {earlier['version']}", f"Version {number}"],
-                [[Cell(exact(value).text) for value in row] for row in changes[:CHANGES_SHOWN]],
-                title,
-                f"`tracker diff` lists all {len(changes):,}." * (len(changes) > CHANGES_SHOWN),
-            )
-        )
-    return blocks
+        about = [cell(version[column], column) for column in ("version", "created_at", "runs")]
+        for change in _changes(earlier, version):
+            rows.append([*about, *map(Cell, change)])
+            about = [Cell("")] * len(about)
+    note = f"The latest {VERSIONS_SHOWN} versions." * (len(versions) > VERSIONS_SHOWN)
+    spec = json.dumps(json.loads(versions[0]["spec"]), indent=2, ensure_ascii=False)
+    return [
+        Grid(["Version", "Created", "Runs", "Changed", "From", "To"], rows, note=note),
+        Listing(spec, f"The spec of version {versions[0]['version']}"),
+    ]
+
+
+def _changes(earlier: Row | None, version: Row) -> list[list[str]]:
+    if earlier is None:
+        return [["the first version", "", ""]]
+    changes = differences(json.loads(earlier["spec"]), json.loads(version["spec"]))
+    rows = [[exact(value).text for value in change] for change in changes[:CHANGES_SHOWN]]
+    if more := len(changes) - len(rows):
+        rows.append([f"{more:,} more, which `tracker diff` lists", "", ""])
+    return rows or [["nothing", "", ""]]

@@ -80,8 +80,13 @@ def _headline(run: Row) -> list[tuple[str, Cell]]:
 
 def _actions(connection: Connection, run: Row, *, has_trace: bool) -> list[Cell]:
     actions = []
-    if parent := run["parent_run_id"]:
-        pair = address("/compare", run=[run["run_id"], parent])
+    query = """select run_id, measured_run_id from predictions
+        where measured_run_id is not null and $1 in (run_id, measured_run_id)
+        order by abs(step_error) limit 1"""
+    if tested := connection.execute(query, [run["run_id"]]).fetchone() if has_trace else None:
+        actions.append(Cell("Predicted against measured", address("/compare", run=tested[::-1])))
+    elif parent := run["parent_run_id"]:
+        pair = address("/compare", run=[parent, run["run_id"]])
         actions.append(Cell("Compare with the run it came from", pair))
     query = "select plan_id from schedules where run_id = ?"
     for plan_id in fetch_column(connection, query, [run["run_id"]]):

@@ -118,9 +118,13 @@ def _columns(runs: list[Row], asked_for: list[Field]) -> list[Field]:
 
 
 def _common(runs: list[Row], prefix: str) -> list[Field]:
-    """A column that is mostly empty is not worth its room."""
-    fields = telling_fields(runs, prefix)
-    return [one for one in fields if 2 * sum(one.key in run for run in runs) > len(runs)]
+    """A column that is mostly empty, or all the same, is not worth its room."""
+
+    def is_worth_room(key: str) -> bool:
+        values = [repr(run[key]) for run in runs if key in run]
+        return 2 * len(values) > len(runs) and len(set(values)) > 1
+
+    return [one for one in telling_fields(runs, prefix) if is_worth_room(one.key)]
 
 
 def _heading(shown: Field, search: Search, kept: Row, is_number: bool) -> Heading:

@@ -1,7 +1,5 @@
 """The schedules of one plan, simulation or file: their ranking, placement, routes and timelines."""
 
-from collections import Counter
-
 from tracker.records import Row
 from tracker.results import counted
 from tracker.store.connections import Connection, fetch_column, fetch_rows
@@ -101,10 +99,10 @@ def _ranking(schedules: list[Row], names: list[str], total: int) -> Section:
                 for n, s in zip(names, schedules, strict=True)
             ]
         bounds = [schedule["lower_bound_s"] for schedule in schedules]
-        scopes = Counter(schedule["lower_bound_scope"] for schedule in schedules)
-        scope = next((scope for scope in scopes if scope), None)
         drawn = with_marks(stacked_times(labels, schedules, _PARTS), "lower bound", bounds)
-        blocks.append(Chart(drawn, note=f"The bound is on: {scope}." if scope else ""))
+        scope = next(filter(None, (schedule["lower_bound_scope"] for schedule in schedules)), "")
+        scope = scope.replace("_s ", " time ")
+        blocks.append(Chart(drawn, note=f"The first bound holds for the {scope}." * bool(scope)))
     columns = (
         "run microbatches pipeline_s sync_s iteration_s reported_pipeline_s lower_bound_s "
         "speedup bubble_fraction peak_microbatches iteration_cost_usd"

@@ -11,7 +11,7 @@ const AXIS = {
   exponentformat: "e",
   minexponent: 5,
   separatethousands: true,
-  title: { standoff: 8 },
+  title: { standoff: 8, font: { size: 12 } },
 };
 const TEMPLATE = {
   layout: {
