@@ -1,48 +1,43 @@
 """Ingestion as a flow. Its tasks read batches of files anywhere, and its own process commits."""
 
-from collections.abc import Sequence
-from typing import TypeVar, cast
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 from prefect import flow, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
-from prefect.utilities.annotations import quote
 
 from tracker.errors import TrackerError
 from tracker.flows.runtime import may_pass, run_flow
-from tracker.ingest import pipeline
 from tracker.ingest.files import FoundFile
 from tracker.ingest.options import IngestOptions
+from tracker.ingest.pipeline import finish, survey
 from tracker.ingest.staging import Batch, StagedFile, StagingArea, stage_batch, stage_file
 from tracker.ingest.summary import IngestSummary
 from tracker.progress import progress
 from tracker.store import Store
 
-T = TypeVar("T")
-
 LINES_IN_ARTIFACT = 200
 
+
 # Prefect's default cache goes by a file's path, and would return its old contents.
-_retried = task(
+@task(
     cache_policy=NO_CACHE,
     persist_result=False,
     retries=2,
     retry_delay_seconds=[1, 10],
     retry_condition_fn=may_pass,
 )
-survey = _retried(pipeline.survey)
+def _step(work: Callable[[], Any]) -> Any:
+    """Bound into `work`, arguments are safe from Prefect and Dask, which rebuild what they see."""
+    return work()
+
+
+_survey = _step.with_options(name="survey")
+_read_files = _step.with_options(name="read_files")
 # It moves the staged files, so it cannot run twice. If it fails, nothing was stored.
-commit = task(pipeline.finish, name="commit", cache_policy=NO_CACHE, persist_result=False)
-
-
-@_retried
-def read_files(batch: Batch, area: StagingArea) -> list[StagedFile]:
-    if not area.folder.is_dir():
-        raise TrackerError(
-            f"A worker cannot see {area.folder.parent}. Put the warehouse on storage that all "
-            "workers have at the same path."
-        )
-    return stage_batch(batch, area)
+_commit = _step.with_options(name="commit", retries=0)
 
 
 def run_ingestion(
@@ -57,30 +52,34 @@ def run_ingestion(
     def ingestion(warehouse: str, experiment: str) -> IngestSummary:
         with store.staging() as folder:
             area = StagingArea(folder, store.settings())
-            found = survey(store, _whole(files), options, scheduled=scheduled)
+            found = _survey(partial(survey, store, files, options, scheduled=scheduled))
             staged = _read_all(found.batches, area)
-            summary = commit(
-                store, _whole(found), _whole(staged), area, options, scheduled=scheduled
+            summary: IngestSummary = _commit(
+                partial(finish, store, found, staged, area, options, scheduled=scheduled)
             )
-        create_markdown_artifact(as_markdown(summary), key="tracker-ingest", description=warehouse)
+        create_markdown_artifact(_as_markdown(summary), key="tracker-ingest", description=warehouse)
         return summary
 
     return run_flow(ingestion, dask, str(store.root), options.experiment)
 
 
 def _read_all(batches: Sequence[Batch], area: StagingArea) -> list[StagedFile]:
-    futures = [read_files.submit(_whole(batch), area) for batch in batches]
+    futures = [_read_files.submit(partial(_read_batch, batch, area)) for batch in batches]
     staged = [file for future in progress(futures, "Reading files") for file in future.result()]
     # What a worker could not open, such as a file on this machine's own disk, is read here.
     return [stage_file(file, area) if file.failure and not file.sha256 else file for file in staged]
 
 
-def _whole(value: T) -> T:
-    """Keeps Prefect from searching through a large argument for futures."""
-    return cast(T, quote(value))
+def _read_batch(batch: Batch, area: StagingArea) -> list[StagedFile]:
+    if not area.folder.is_dir():
+        raise TrackerError(
+            f"A worker cannot see {area.folder.parent}. Put the warehouse on storage that all "
+            "workers have at the same path."
+        )
+    return stage_batch(batch, area)
 
 
-def as_markdown(summary: IngestSummary) -> str:
+def _as_markdown(summary: IngestSummary) -> str:
     lines = [f"Failed: {path}: {cause}" for path, cause in summary.failed.items()]
     lines += [f"Added: {name}" for name in summary.added]
     lines += [f"Updated: {name}" for name in summary.updated]

@@ -18,7 +18,7 @@ DEFAULT_EVERY_S = 300
 
 class Source(StrictModel):
     path: str = Field(min_length=1)
-    hosts: list[str] = []
+    hosts: list[str] = Field(default_factory=list)
     ssh_config: str | None = None
     every_s: float | None = Field(default=None, ge=1, le=366 * 24 * 3600)
     cron: str | None = None
@@ -26,7 +26,7 @@ class Source(StrictModel):
     # The options of `tracker ingest`.
     experiment: str = "default"
     run: str | None = None
-    params: dict[str, Any] = {}
+    params: dict[str, Any] = Field(default_factory=dict)
     timezone: str | None = None
     instance: str | None = None
     instance_count: int | None = None
@@ -88,7 +88,7 @@ class Source(StrictModel):
 
 
 class _Config(StrictModel):
-    source: list[Source] = []
+    source: list[Source] = Field(default_factory=list)
 
 
 def load_sources(config: str | Path) -> list[Source]:

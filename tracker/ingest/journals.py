@@ -128,7 +128,10 @@ def _marked_running(path: Path, scratch: Path) -> Path:
     """A copy that says what the journal cannot: that it stops only because it is not yet over."""
     copy = scratch / path.name
     with path.open("rb") as source, copy.open("wb") as target:
-        target.writelines(itertools.takewhile(lambda line: line.endswith(b"\n"), source))
+        for line in source:
+            if not line.endswith(b"\n"):
+                break
+            target.write(line)
         target.write(journal.line("running", time.time_ns()))
     return copy
 

@@ -1,4 +1,4 @@
-"""The journal: a file of JSON lines that one process appends to, and how to tell that it still does.
+"""The journal: JSON lines that one process appends, and how to tell that it still does.
 
 The first line says which run and rank it is. Each line has an `event` and, as `at`, its time in
 nanoseconds since 1970. `readers/journal.py` gives the events their meaning.

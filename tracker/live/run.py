@@ -183,7 +183,7 @@ class Run:
                 self._journal.append("span", started=started, **fields)
 
     def finish(self, status: str = "finished") -> None:
-        """End this rank's part as finished or failed. Leaving `with`, or the script, does it too."""
+        """End this rank's part as finished or failed, as leaving `with` or the script does."""
         values.choice(status, ("finished", "failed"), "status")
         if self in _open_runs:
             _open_runs.discard(self)

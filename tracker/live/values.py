@@ -14,7 +14,7 @@ def metric_values(metrics: Mapping[str, Any], prefix: str = "") -> dict[str, flo
     """Nested names are joined with "/". None is no value, and is left out."""
     if not isinstance(metrics, Mapping):
         raise UsageError('Give metrics as a dictionary, as in run.log({"loss": 0.3}, step=10).')
-    values = {}
+    values: dict[str, float] = {}
     for name, value in metrics.items():
         if isinstance(value, Mapping):
             values |= metric_values(value, f"{prefix}{name}/")
