@@ -1,5 +1,6 @@
--- One row per rank, lane and sort of event. Most later questions need no second pass over events.
+-- One row per file, rank, lane and sort of event. Most later questions need no second pass over events.
 select
+    file,
     rank,
     coalesce(process, '') as process,
     coalesce(lane, '') as lane,

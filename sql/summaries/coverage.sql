@@ -1,71 +1,78 @@
 -- One row per rank and step (NULL outside steps): the length of the union of each kind of work.
--- This is all the interval arithmetic. Starts and ends cut a rank's time into slices, and a running
--- sum counts the spans that are open in each. The four counts share one integer, so that one sum
--- serves them all, and a step's ordinal rides along in a second.
-with work as (
+-- This is all the interval arithmetic. Starts of spans and bounds of steps cut time into slices.
+-- No span starts inside a slice, so a kind covers it from its start up to the furthest end so far.
+with axis as (
+    -- Ranks are laid one after another. One ordered stream is far quicker than a partitioned window.
     select
         rank,
-        start_ns - zero_ns as start_ns,
-        start_ns - zero_ns + duration_ns as end_ns,
-        1::bigint << case kind
-            when 'communication' then 15 when 'copy' then 30 when 'io' then 45 else 0
-        end as counts,
-        0 as ordinal
-    from events
-    join ranks using (rank)
-    where kind <> 'wait' and counts_as_work(is_work) and phase is distinct from 'step'
-        and rank between $first_rank and $last_rank
-),
-
-ordered_windows as (
-    select *, (row_number() over (order by rank, step))::integer as ordinal
-    from windows
+        zero_ns,
+        first_ns,
+        last_ns,
+        (sum(last_ns - first_ns + 1) over (order by rank))::bigint - last_ns as shift_ns
+    from ranks
     where rank between $first_rank and $last_rank
 ),
 
-edges as (
+work as (
+    select rank, kind, start_ns + shift_ns as at_ns, at_ns + duration_ns as end_ns
+    from events
+    join axis using (rank)
+    where kind <> 'wait' and counts_as_work(is_work) and phase is distinct from 'step'
+),
+
+-- A step's bounds may lie outside the rank's own stretch of the axis, where it does no work.
+steps_in_order as (
     select
         rank,
-        if(sign = 1, start_ns, end_ns) as at_ns,
-        sign * counts as counts,
-        sign * ordinal as ordinal
-    from (from work union all select rank, start_ns, end_ns, 0, ordinal from ordered_windows),
-        (values (1), (-1)) as signs (sign)
+        step,
+        2 * row_number() over (order by rank, start_ns, end_ns) as opening,
+        list_transform(
+            [start_ns, end_ns],
+            lambda bound: least(greatest(bound + zero_ns, first_ns), last_ns) + shift_ns
+        ) as bounds
+    from windows
+    join axis using (rank)
+),
+
+bounds as (
+    select rank, unnest(bounds) as at_ns, unnest([opening, opening + 1]) as latest_bound
+    from steps_in_order
 ),
 
 slices as (
     select
         rank,
-        lead(at_ns) over in_time - at_ns as length_ns,
-        (sum(counts) over in_time)::bigint as counts,
-        (sum(ordinal) over in_time)::bigint as ordinal
-    from edges
-    window in_time as (partition by rank order by at_ns rows unbounded preceding)
+        at_ns,
+        lead(at_ns) over () as next_ns,
+        max(latest_bound) over so_far as opening,
+        max(if(kind in ('compute', 'other'), end_ns, null)) over so_far as compute_ns,
+        max(if(kind = 'communication', end_ns, null)) over so_far as communication_ns,
+        max(if(kind = 'copy', end_ns, null)) over so_far as copy_ns,
+        max(if(kind = 'io', end_ns, null)) over so_far as io_ns
+    from (from work union all by name from bounds order by at_ns)
+    window so_far as (rows unbounded preceding)
 ),
 
-states as (
+covered as (
     select
         rank,
-        ordinal,
-        counts & 32767 > 0 as computes,
-        counts >> 15 & 32767 > 0 as communicates,
-        counts >> 30 & 32767 > 0 as copies,
-        counts >> 45 > 0 as does_io,
-        sum(length_ns)::bigint as length_ns
+        opening,
+        least(greatest(columns('(compute|communication|copy|io)_ns'), at_ns), next_ns) - at_ns
     from slices
-    where slices.length_ns > 0 and counts > 0
-    group by all
+),
+
+between_bounds as (
+    select
+        rank,
+        opening,
+        sum(greatest(compute_ns, communication_ns, copy_ns, io_ns)) as work_ns,
+        sum(least(compute_ns, communication_ns)) as overlap_ns,
+        sum(columns('_ns$'))
+    from covered
+    group by rank, opening
 )
 
-select
-    states.rank,
-    step,
-    sum(length_ns)::bigint as work_ns,
-    sum(if(computes, length_ns, 0))::bigint as compute_ns,
-    sum(if(communicates, length_ns, 0))::bigint as communication_ns,
-    sum(if(computes and communicates, length_ns, 0))::bigint as overlap_ns,
-    sum(if(copies, length_ns, 0))::bigint as copy_ns,
-    sum(if(does_io, length_ns, 0))::bigint as io_ns
-from states
-left join ordered_windows using (ordinal)
-group by all
+select rank, step, sum(columns('^(work|overlap|compute|communication|copy|io)_ns'))::bigint
+from between_bounds
+left join steps_in_order using (rank, opening)
+group by rank, step

@@ -23,7 +23,7 @@ turns as (
     from events
 )
 
-select turns.* exclude (true_microbatch, turn) replace (
+select turns.* exclude (file, true_microbatch, turn) replace (
     begin_ns + start_ns as start_ns,
     if(phase = 'step', length_ns, duration_ns) as duration_ns,
     true_microbatch::integer as microbatch,

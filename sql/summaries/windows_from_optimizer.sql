@@ -28,16 +28,12 @@ step_ends as (
     from numbered
     where closes
     group by all
-),
-
-first_spans as (
-    select rank, min(first_ns - zero_ns) as first_ns
-    from census
-    join ranks using (rank)
-    where kind is not null
-    group by rank
 )
 
-select rank, step, lag(end_ns, 1, first_ns) over (partition by rank order by step) as start_ns, end_ns
+select
+    rank,
+    step,
+    lag(end_ns, 1, first_ns - zero_ns) over (partition by rank order by step) as start_ns,
+    end_ns
 from step_ends
-join first_spans using (rank)
+join ranks using (rank)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import duckdb
 
-from tracker.errors import BadFileError
+from tracker.errors import BadFileError, TrackerError
 from tracker.ingest.files import FoundFile
 from tracker.ingest.parts import Outline, Part
 from tracker.progress import progress
@@ -136,7 +136,7 @@ def read_into(staged: StagedFile, location: Path, area: StagingArea) -> None:
     except Exception as error:
         if _is_damaged_archive(error):
             staged.failure = f"It cannot be decompressed ({error}). Copy it again from its source."
-        elif isinstance(error, OSError | MemoryError | duckdb.IOException):
+        elif isinstance(error, TrackerError | OSError | MemoryError | duckdb.IOException):
             raise
         else:
             log.debug("A reader failed on %s", staged.file.path, exc_info=True)

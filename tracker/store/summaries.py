@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -11,15 +12,16 @@ from typing import Any
 import duckdb
 
 from tracker.bulk import exact_pattern, new_file
-from tracker.records import NS_PER_S, BulkFile, Row, RunRecord, as_dicts
+from tracker.records import NS_PER_S, BulkFile, Row, Rows, RunRecord, as_dicts
 from tracker.store.clock_offsets import Link, estimated_clocks, shared_clocks
 from tracker.store.connections import CONFIG, fetch_rows
 from tracker.store.pipelines import pipeline_rows
 
 # Sorting is what takes memory, so ranks are swept a few at a time. One larger rank spills to disk.
-SPANS_PER_SWEEP = 1_500_000
+SPANS_PER_SWEEP = 400_000
 MEMORY_LIMIT = "500MB"
-MAX_THREADS = 4
+THREADS = min(os.cpu_count() or 1, 4)
+FEW_ROWS = 20_000
 
 
 def summarise(record: RunRecord, scratch: Path) -> None:
@@ -27,7 +29,7 @@ def summarise(record: RunRecord, scratch: Path) -> None:
     if not any(file.table == "spans" for file in record.bulk):
         return
     settings: dict[str, Any] = {
-        "threads": min(os.cpu_count() or 1, MAX_THREADS),
+        "threads": THREADS,
         "memory_limit": MEMORY_LIMIT,
         "temp_directory": str(new_file(scratch, ".spill")),
     }
@@ -49,6 +51,8 @@ class _Summary:
         if traits["clock_restarts"]:
             self._stack_steps()
             self._survey()
+        elif self.record.facts.status == "incomplete" and self._lend_base_time():
+            self._survey()
         self.connection.execute(
             "create macro counts_as_work(is_work) as "
             f"coalesce(is_work, {not traits['has_device_work']})"
@@ -61,17 +65,18 @@ class _Summary:
         self._sweep()
         for table in ("rank_sums", "rank_steps", "steps", "lanes", "operations", "collectives"):
             self._make(table)
-            self.record.add(table, self.connection.table(table).to_arrow_table())
+            self.record.add(table, self._stored_rows(table))
         self._report_ranks()
         if traits["has_passes"] and self.record.facts.origin != "simulated":
             self.record.add("pipelines", pipeline_rows(self._rows(_sql("passes"))))
 
+    @property
+    def _span_files(self) -> list[BulkFile]:
+        return [file for file in self.record.bulk if file.table == "spans"]
+
     def _survey(self) -> Row:
         """Define `events`, the rows of all the run's files, and find out what they hold."""
-        spans = [file for file in self.record.bulk if file.table == "spans"]
-        self._set("paths", [exact_pattern(file.path) for file in spans], "varchar")
-        self._set("file_ranks", [file.rank or 0 for file in spans], "integer")
-        self._set("file_offsets", [file.offset_ns for file in spans], "bigint")
+        _point_events_at(self.connection, self._span_files)
         self._make("events", what="view")
         self._make("census")
         self._make("traits")
@@ -85,6 +90,16 @@ class _Summary:
         self.connection.execute("copy stacked to ? (format parquet, compression zstd)", [str(path)])
         others = [file for file in self.record.bulk if file.table != "spans"]
         self.record.bulk = [*others, BulkFile("spans", path)]
+
+    def _lend_base_time(self) -> bool:
+        """A profiler trace that was cut off has lost the base time at its end. Its peers have it."""
+        files = self._span_files
+        base_ns = max(file.offset_ns for file in files)
+        undated = self._rows("select file from census group by file having max(last_ns) < 1e17")
+        borrowers = [files[row["file"]] for row in undated if base_ns]
+        for file in borrowers:
+            file.offset_ns = file.offset_ns or base_ns
+        return bool(borrowers)
 
     def _load_rank_facts(self) -> None:
         """Readers and launchers may each know something about a rank."""
@@ -119,20 +134,37 @@ class _Summary:
         self._load("clocks", rows, columns | {"aligned_on": "varchar"})
 
     def _sweep(self) -> None:
-        for number, (first, last) in enumerate(self._rank_batches()):
-            into = "insert into coverage" if number else "create table coverage as"
-            bounds = {"first_rank": first, "last_rank": last}
-            self.connection.execute(f"{into}\n{_sql('coverage')}", bounds)
+        sums = ("work", "overlap", "compute", "communication", "copy", "io")
+        columns = ", ".join(f"{name}_ns bigint" for name in sums)
+        self.connection.execute(f"create table coverage (rank integer, step bigint, {columns})")
+        with ThreadPoolExecutor(THREADS) as pool:
+            list(pool.map(self._sweep_batch, filter(None, list(self._rank_batches()))))
 
-    def _rank_batches(self) -> Iterator[tuple[int, int]]:
-        ranks = self._rows("select rank, coalesce(spans, 0) as spans from ranks order by rank")
-        first, held = ranks[0]["rank"], 0
-        for row in ranks:
-            if held and held + row["spans"] > SPANS_PER_SWEEP:
-                yield first, row["rank"] - 1
-                first, held = row["rank"], 0
-            held += row["spans"]
-        yield first, ranks[-1]["rank"]
+    def _sweep_batch(self, ranks: list[Row]) -> None:
+        """Variables belong to a cursor, so `events` reads only these ranks' files."""
+        files = sorted({number for rank in ranks for number in rank["files"]})
+        bounds = {"first_rank": ranks[0]["rank"], "last_rank": ranks[-1]["rank"]}
+        with self.connection.cursor() as cursor:
+            _point_events_at(cursor, [self._span_files[number] for number in files])
+            cursor.execute(f"insert into coverage by name\n{_sql('coverage')}", bounds)
+
+    def _rank_batches(self) -> Iterator[list[Row]]:
+        batch: list[Row] = []
+        held = 0
+        for rank in self._rows(
+            "select rank, spans, files from ranks where spans > 0 order by rank"
+        ):
+            if batch and held + rank["spans"] > SPANS_PER_SWEEP:
+                yield batch
+                batch, held = [], 0
+            batch.append(rank)
+            held += rank["spans"]
+        yield batch
+
+    def _stored_rows(self, table: str) -> Rows:
+        """Importing Arrow takes longer than passing a few rows through Python."""
+        rows = self._rows(f"from {table} limit {FEW_ROWS}")
+        return rows if len(rows) < FEW_ROWS else self.connection.table(table).to_arrow_table()
 
     def _report_ranks(self) -> None:
         ranks = self._rows(_sql("rank_extents"))
@@ -152,15 +184,22 @@ class _Summary:
     def _rows(self, query: str) -> list[Row]:
         return fetch_rows(self.connection, query)
 
-    def _set(self, variable: str, values: list[Any], item_type: str) -> None:
-        self.connection.execute(f"set variable {variable} = ?::{item_type}[]", [values])
-
     def _load(self, table: str, rows: list[Row], columns: dict[str, str]) -> None:
         self.connection.execute(
             f"create table {table} as select unnest(from_json(?, '{json.dumps([columns])}'), "
             "recursive := true)",
             [json.dumps(rows)],
         )
+
+
+def _point_events_at(connection: duckdb.DuckDBPyConnection, files: list[BulkFile]) -> None:
+    variables = {
+        "paths": [exact_pattern(file.path) for file in files],
+        "file_ranks": [file.rank or 0 for file in files],
+        "file_offsets": [file.offset_ns for file in files],
+    }
+    for name, values in variables.items():
+        connection.execute(f"set variable {name} = ?", [values])
 
 
 def _count(value: Any) -> int:

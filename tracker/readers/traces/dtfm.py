@@ -27,7 +27,11 @@ _NAME = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_MICROBATCH = "try_cast(args ->> 'micro-batch' as integer)"
+# It is nearly always the only argument, and then needs no parsing.
+_MICROBATCH = """coalesce(
+    try_cast(if(starts_with(args, '{"micro-batch":'), args[16:-2], null) as integer),
+    try_cast(args ->> 'micro-batch' as integer)
+)"""
 
 
 def recognises(source: SourceFile) -> bool:

@@ -103,7 +103,7 @@ select
     if(is_span, duration_ns, null) as duration_ns,
     -- Profilers write inf and nan, which are not JSON.
     if(
-        contains(args, 'inf') or contains(args, 'nan') or contains(args, 'Inf') or contains(args, 'NaN'),
+        contains(args, 'nf') or contains(args, 'nan') or contains(args, 'NaN'),
         regexp_replace(args, '([:,\[])-?(inf|nan|Infinity|NaN)\b', '\1null', 'g'),
         args
     ) as args,

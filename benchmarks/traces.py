@@ -1,0 +1,114 @@
+"""Ingesting and exporting traces, beside what Python's json module takes for the same files.
+
+python -m benchmarks.traces [--small] [--memory] [--hta PYTHON]
+"""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.measure import TRACKER, Cost, median, print_table, run
+from benchmarks.trace_files import write_pipeline, write_profiler
+
+WRITERS = {"DT-FM": write_pipeline, "PyTorch profiler": write_profiler}
+
+LOAD = """
+import json, pathlib, sys
+for path in pathlib.Path(sys.argv[1]).iterdir():
+    json.load(path.open())
+"""
+LOAD_AND_DUMP = """
+import json, pathlib, sys
+events = []
+for path in pathlib.Path(sys.argv[1]).iterdir():
+    trace = json.load(path.open())
+    events += trace["traceEvents"] if isinstance(trace, dict) else trace
+first = min(event["ts"] for event in events)
+for event in events:
+    event["ts"] -= first
+json.dump(events, open(sys.argv[2], "w"))
+"""
+HTA = """
+import sys
+from hta.trace_analysis import TraceAnalysis
+TraceAnalysis(trace_dir=sys.argv[1]).get_temporal_breakdown(visualize=False)
+"""
+
+
+def ingest(traces: Path, warehouse: Path) -> Cost:
+    """Into a warehouse that does not exist yet, so that making it counts too."""
+    shutil.rmtree(warehouse, ignore_errors=True)
+    return run(TRACKER, "ingest", traces, "--run", "job", "--warehouse", warehouse)
+
+
+def export(warehouse: Path, output: Path) -> Cost:
+    output.unlink(missing_ok=True)
+    return run(TRACKER, "export", "trace", "job", "--output", output, "--warehouse", warehouse)
+
+
+def speed(folder: Path, kind: str, megabytes: float, hta: str | None) -> None:
+    traces, tenth, warehouse = folder / "traces", folder / "tenth", folder / "warehouse"
+    output = folder / "merged.json"
+    WRITERS[kind](traces, 8, megabytes)
+    WRITERS[kind](tenth, 8, megabytes / 10)
+    costs = {
+        "json.load": median(lambda: run(sys.executable, "-c", LOAD, traces)),
+        "tracker ingest, a tenth of the input": median(lambda: ingest(tenth, warehouse)),
+        "tracker ingest": median(lambda: ingest(traces, warehouse)),
+        "tracker export trace": median(lambda: export(warehouse, output)),
+        "json.load, shift, json.dump": run(sys.executable, "-c", LOAD_AND_DUMP, traces, output),
+    }
+    if hta and kind == "PyTorch profiler":
+        costs["HolisticTraceAnalysis"] = run(hta, "-c", HTA, traces)
+    load_s = costs["json.load"].wall_s
+    print_table(
+        [
+            f"{kind}, 8 ranks, {size_mb(traces):.0f} MB",
+            "seconds",
+            "× json.load",
+            "CPU s",
+            "peak MB",
+        ],
+        [
+            [name, cost.wall_s, cost.wall_s / load_s, cost.cpu_s, round(cost.peak_mb)]
+            for name, cost in costs.items()
+        ],
+    )
+
+
+def memory(folder: Path, kind: str, ranks: int, megabytes: float) -> list[object]:
+    traces, warehouse = folder / "traces", folder / "warehouse"
+    WRITERS[kind](traces, ranks, megabytes)
+    ingested, exported = ingest(traces, warehouse), export(warehouse, folder / "merged.json")
+    costs = [ingested.wall_s, round(ingested.peak_mb), exported.wall_s, round(exported.peak_mb)]
+    return [kind, ranks, round(size_mb(traces)), *costs]
+
+
+def size_mb(folder: Path) -> float:
+    return sum(path.stat().st_size for path in folder.iterdir()) / 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--small", action="store_true", help="a tenth of the sizes")
+    parser.add_argument("--memory", action="store_true", help="one 3 GB file, and 512 ranks")
+    parser.add_argument("--hta", metavar="PYTHON", help="a Python with HolisticTraceAnalysis")
+    options = parser.parse_args()
+    scale = 0.1 if options.small else 1
+    rows = []
+    for kind in WRITERS:
+        for ranks, megabytes in [(1, 3000), (512, 600)] if options.memory else [(8, 300)]:
+            with tempfile.TemporaryDirectory() as folder:
+                if options.memory:
+                    rows.append(memory(Path(folder), kind, ranks, megabytes * scale))
+                else:
+                    speed(Path(folder), kind, megabytes * scale, options.hta)
+    if rows:
+        columns = ["ingest s", "ingest peak MB", "export s", "export peak MB"]
+        print_table(["format", "ranks", "input MB", *columns], rows)
+
+
+if __name__ == "__main__":
+    main()
