@@ -103,6 +103,18 @@ def upgrade() -> None:
         schema="store",
     )
     op.create_table(
+        "metric_sums",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("points", sa.BigInteger(), nullable=False),
+        sa.Column("first_value", sa.Double(), nullable=True),
+        sa.Column("last_value", sa.Double(), nullable=True),
+        sa.Column("min_value", sa.Double(), nullable=True),
+        sa.Column("max_value", sa.Double(), nullable=True),
+        sa.Column("diverged_step", sa.BigInteger(), nullable=True),
+        schema="store",
+    )
+    op.create_table(
         "metrics",
         sa.Column("run_id", sa.String(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
