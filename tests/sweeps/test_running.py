@@ -15,7 +15,7 @@ def test_a_run_records_what_ran_where_and_what_came_of_it(lab, ask):
     began = datetime.now(UTC)
     result = lab.sweep(
         run_name="lr{lr}",
-        command="""echo '{"step": 1, "loss": {lr}}' >{output}/metrics.jsonl; echo $X; echo oh >&2""",
+        command="""echo '{"step": 1, "loss": {lr}}' >{output}/metrics.jsonl; echo $X;echo oh >&2""",
         env={"X": "{run_name} $HOME"},
         matrix={"lr": [0.5]},
     )

@@ -3,7 +3,6 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-
 from tests.sweeps.support import HELD, is_alive, only_local, only_ssh, wait_for
 from tracker.sweeps import attempt
 

@@ -1,4 +1,4 @@
-"""The two things that paramiko's SFTP client does not do well enough: listing and fast reading."""
+"""What paramiko's SFTP client does not do well enough: listing, and reading fast."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -11,6 +11,23 @@ from paramiko.sftp import CMD_CLOSE, CMD_OPENDIR, CMD_READ, CMD_READDIR, CMD_STA
 # The most that OpenSSH sends in one reply. A server that sends less is asked for less.
 _REQUEST_BYTES = 255 * 1024
 _REQUESTS_IN_FLIGHT = 48
+
+
+class GulpingClient(paramiko.SFTPClient):
+    """Empties the channel at each read, since paramiko moves all that is left after every one."""
+
+    _received = memoryview(b"")
+
+    def _read_all(self, size: int) -> bytes:
+        pieces = []
+        while size:
+            if not self._received:
+                self._received = memoryview(self.sock.recv(2**30))
+            if not self._received:
+                raise EOFError
+            pieces.append(self._received[:size])
+            self._received, size = self._received[size:], size - len(pieces[-1])
+        return b"".join(pieces)
 
 
 def list_folder(client: Any, folder: str) -> Iterator[tuple[bytes, paramiko.SFTPAttributes]]:

@@ -14,8 +14,7 @@ from tracker.remote.config import SshConfig
 from tracker.remote.errors import UnreachableError
 from tracker.remote.login import log_in
 from tracker.remote.machine import Entry, Machine
-from tracker.remote.sftp import PipelinedReader, list_folder
-
+from tracker.remote.sftp import GulpingClient, PipelinedReader, list_folder
 
 # A host that is silent for this long while we wait for it counts as gone.
 _SILENCE_S = 60
@@ -141,7 +140,7 @@ class SshMachine(Machine):
                 channel = transport.open_session(timeout=_SILENCE_S)
                 channel.settimeout(_SILENCE_S)
                 channel.invoke_subsystem("sftp")
-                self._sftp_client = paramiko.SFTPClient(channel)
+                self._sftp_client = GulpingClient(channel)
             yield self._sftp_client
 
 

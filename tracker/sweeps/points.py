@@ -181,7 +181,7 @@ def _run_name(spec: Spec, params: dict[str, Any], settings: Settings, repeat: in
 
 def _flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """TOML reads `optimizer.lr = 1` as a table within a table."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         is_table = isinstance(value, dict) and value
         flat |= _flattened(value, f"{prefix}{key}.") if is_table else {prefix + key: value}
