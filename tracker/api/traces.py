@@ -20,7 +20,7 @@ class TracesMethods(WarehouseBase):
         """Write a run as one Chrome trace, gzipped if the name ends in .gz.
 
         Each rank is named `<label> node <rank>`; the label defaults to the run's name. `ranks` and
-        `steps` are numbers, or text such as "0,4-7". Without `align`, each rank keeps its own clock.
+        `steps` are numbers, or text such as "0,4-7". Without `align`, clocks stay as recorded.
         """
         from tracker.exports.trace import export_trace
         from tracker.store.refs import resolve_run

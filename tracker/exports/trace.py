@@ -69,7 +69,7 @@ def export_trace(
     steps: Numbers = None,
     align: bool = True,
 ) -> Path:
-    """An output whose name ends in .gz is compressed. A failure leaves an earlier file as it was."""
+    """A name that ends in .gz is compressed. A failure leaves an earlier file as it was."""
     with store.reading() as connection:
         [name] = fetch_column(connection, "select name from store.runs where run_id = ?", [run_id])
         present = _numbers_in(connection, "lanes", "rank", run_id)

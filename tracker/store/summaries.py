@@ -92,7 +92,7 @@ class _Summary:
         self.record.bulk = [*others, BulkFile("spans", path)]
 
     def _lend_base_time(self) -> bool:
-        """A profiler trace that was cut off has lost the base time at its end. Its peers have it."""
+        """A profiler trace that was cut off has lost its base time, which its peers have."""
         files = self._span_files
         base_ns = max(file.offset_ns for file in files)
         undated = self._rows("select file from census group by file having max(last_ns) < 1e17")

@@ -77,7 +77,7 @@ with judged as (
             false
         ) as is_sound,
         is_sound and ph = 'X' as is_span,
-        lower(category) as lower_category,
+        lower(trim(category)) as lower_category,
         lower(lane) as lower_lane,
         lower(name) as lower_name
     from ({events})

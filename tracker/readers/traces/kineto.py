@@ -1,7 +1,6 @@
 """Traces from the PyTorch profiler (Kineto)."""
 
 import re
-from collections import Counter
 from typing import Any
 
 from tracker.readers.reading import Reader, Reading
@@ -35,13 +34,8 @@ def recognises(source: SourceFile) -> bool:
 
 def read(source: SourceFile) -> list[Reading]:
     trace = read_trace(source, "kineto")
-    if (
-        max(
-            Counter(t.first_step for t in trace.tallies if t.first_step is not None).values(),
-            default=0,
-        )
-        > 1
-    ):
+    first_steps = [tally.first_step for tally in trace.tallies if tally.first_step is not None]
+    if len(set(first_steps)) < len(first_steps):  # two processes mark the same step
         raise two_traces()
     reading = trace.reading(offset_ns=_base_time_ns(trace))
     job = trace.split.member("distributedInfo")
@@ -80,7 +74,8 @@ def _device(trace: Trace) -> str | None:
 
 
 def _whole_number(value: Any) -> int | None:
-    return int(value) if re.fullmatch(r"[0-9]{1,7}", str(value)) else None
+    found = re.fullmatch(r"([0-9]{1,7})(\.0+)?", str(value))
+    return int(found[1]) if found else None
 
 
 READER = Reader("kineto", recognises, read, priority=1)

@@ -28,7 +28,7 @@ _TRIES = 64
 _EVENT_LIST = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BARE_LIST = re.compile(rb'(\xef\xbb\xbf)?\s*(\[|(?=\{[^\[{\n]*"ph"\s*:)|\Z)')
 _WITHOUT_COMMAS = re.compile(rb"\}\r?\n\{")
-_END_OF_LIST = re.compile(rb'(?:\A|\})[\s,]*(\])\s*(?:,\s*"|\}|,?\s*\Z)')
+_END_OF_LIST = re.compile(rb'(?:\A|\})[\s,]*(\])\s*(?:,\s*"|,?\s*(?:\}|\Z))')
 _NO_EVENTS = re.compile(rb"[\s,]*(\{\s*\}[\s,]*)*")
 
 
