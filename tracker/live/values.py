@@ -16,8 +16,10 @@ def metric_values(metrics: Mapping[str, Any], prefix: str = "") -> dict[str, flo
         raise UsageError('Give metrics as a dictionary, as in run.log({"loss": 0.3}, step=10).')
     values: dict[str, float] = {}
     for name, value in metrics.items():
-        if isinstance(value, Mapping):
-            values |= metric_values(value, f"{prefix}{name}/")
+        if type(value) is float and type(name) is str and name.isascii():  # the usual, kept quick
+            values[prefix + name] = value
+        elif isinstance(value, Mapping):
+            values |= metric_values(value, text(f"{prefix}{name}/"))
         elif value is not None:
             values[text(f"{prefix}{name}")] = number(value, f"{prefix}{name}")
     return values
