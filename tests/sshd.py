@@ -90,8 +90,7 @@ class Sshd:
             Path("/run/sshd").mkdir(mode=0o755, exist_ok=True)  # root's sshd insists on it
         log = self.folder / "sshd.log"
         self._process = subprocess.Popen(
-            [find_sshd(), "-D", "-f", self.folder / "sshd_config", "-E", log],
-            start_new_session=True,
+            [find_sshd(), "-D", "-f", self.folder / "sshd_config", "-E", log]
         )
         while self._process.poll() is None:
             with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):

@@ -55,7 +55,7 @@ def test_dotted_keys_tables_formats_and_swept_ranks(points):
     found = points(
         'command = "t {opt.lr:.0e} {model.size} {amp} {day} {rank}"\n[matrix]\nopt.lr = [0.001]\n'
         "model = [{size = 7}]\namp = true\nday = [2026-01-02]\nranks = [1, 2, 3, 4]\n"
-        "[[exclude]]\nranks = [1, 3, 4]"
+        "[[exclude]]\nranks = [1, '3', 4]"
     )
     assert [p.commands() for p in found] == [[f"t 1e-03 7 true 2026-01-02 {n}" for n in (0, 1)]]
 

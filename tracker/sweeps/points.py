@@ -123,12 +123,14 @@ def _matrix_points(spec: Spec) -> list[dict[str, Any]]:
 
 
 def _fits(params: dict[str, Any], exclude: dict[str, Any]) -> bool:
-    """A list in an exclusion is a value itself, or a choice of values."""
+    """A list in an exclusion is a value itself, or a choice of values. "2" fits 2."""
     values = _flattened(params)
-    return bool(exclude) and all(
-        values.get(key) == wanted or (isinstance(wanted, list) and values.get(key) in wanted)
-        for key, wanted in exclude.items()
-    )
+
+    def is_among(value: Any, wanted: Any) -> bool:
+        choices = [wanted, *wanted] if isinstance(wanted, list) else [wanted]
+        return value in choices or as_text(value) in map(as_text, choices)
+
+    return bool(exclude) and all(is_among(values.get(key), exclude[key]) for key in exclude)
 
 
 def _refuse_misspelt_settings(params: set[str], settings: Settings, index: int) -> None:

@@ -30,7 +30,13 @@ def _lower(name: Any) -> Any:
     return name.lower() if isinstance(name, str) else name
 
 
-Text = Annotated[str, Field(pattern=r"\S")]
+def _filled(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it must not be empty")
+    return text
+
+
+Text = Annotated[str, AfterValidator(_filled)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 OneOrMore = BeforeValidator(_listed)
 Monitor = Annotated[Literal["cpu", "memory", "disk", "gpu"], BeforeValidator(_lower)]
