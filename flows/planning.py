@@ -17,14 +17,13 @@ ROWS_IN_ARTIFACT = 200
 
 # A job has no effects and always gives the same answer, so it is safe to try again.
 run_point = task(
-    run_job,
     name="run-point",
     cache_policy=NO_CACHE,
     persist_result=False,
     retries=2,
     retry_delay_seconds=[1, 10],
     retry_condition_fn=may_pass,
-)
+)(run_job)
 
 
 def run_planning(store: Store, jobs: Sequence[Job], dask: str | None = None) -> GridResult:

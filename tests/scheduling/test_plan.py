@@ -27,7 +27,8 @@ def two_places(tmp_path):
 
 
 def by_strategy(store, columns, version=1):
-    query = f"select strategy, {columns} from schedules join schedule_comparison using (run_id, strategy) where schedules.version = ?"
+    both = "schedules join schedule_comparison using (run_id, version, strategy)"
+    query = f"select strategy, {columns} from {both} where version = ?"
     return {row.pop("strategy"): tuple(row.values()) for row in store.rows(query, [version])}
 
 
@@ -56,7 +57,8 @@ def test_a_simulated_run_answers_the_views_of_a_measured_one(warehouse, store, t
 
     (step,) = store.rows("from steps where run = 'baseline'")
     ranks = store.rows(
-        "select stage, compute_s from rank_utilisation join ranks using (run_id, rank, run) where run = 'baseline' order by rank"
+        "select stage, compute_s from rank_utilisation join ranks using (run_id, rank, run) "
+        "where run = 'baseline' order by rank"
     )
 
     assert (step["duration_s"], step["bubble_fraction"]) == pytest.approx(

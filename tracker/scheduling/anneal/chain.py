@@ -150,7 +150,7 @@ def _cached_entry() -> Callable[..., tuple[float, float]]:
         _ = edition
         return _run_leg(task, leg, state, trial, best, clocks)
 
-    if not any(Path(run_leg.stats.cache_path).glob("chain.*.nbi")):
+    if not any(Path(run_leg.stats.cache_path or folder).glob("chain.*.nbi")):
         log.info("Compiling the search. This happens once, and takes up to a minute.")
     return run_leg
 
