@@ -19,8 +19,9 @@ from tracker.bulk import write_bulk
 from tracker.demo import tour
 from tracker.records import RunRecord
 from tracker.store import Store
+from tracker.store.connections import fetch_column
 from tracker.store.inserts import run_tables
-from tracker.store.writer import save_runs
+from tracker.store.writer import save_runs, sum_metrics
 from tracker.web.addresses import address, run_address
 from tracker.web.app import create_app
 
@@ -30,7 +31,8 @@ CHANGED = {
     "runs": ", name || '-' || copy as name, added_at + to_seconds(copy) as added_at, "
     "started_at - to_days(copy::integer) as started_at, "
     "json_merge_patch(params, json_object('lr', 1 / (copy + 1))) as params",
-    "metrics": ", value * random() as value",
+    "metrics": ", value / (copy + 1) as value",
+    "metric_sums": ", last_value / (copy + 1) as last_value",
     "schedules": ", md5(plan_id || copy) as plan_id",
 }
 
@@ -45,6 +47,8 @@ def write_study(folder: Path) -> None:
             from store.runs, range(?) as values(i) where origin = 'measured' order by run_id, i""",
             [METRIC_VALUES],
         )
+        connection.execute("delete from store.metric_sums")
+        sum_metrics(connection, fetch_column(connection, "select run_id from store.runs"))
 
 
 def multiply(study: Path, folder: Path, runs: int) -> Store:

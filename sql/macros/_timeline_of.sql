@@ -1,11 +1,12 @@
 -- A window of a run's work as no more than about `most` bars, however many spans it holds.
--- Each rank has a track for compute and one for the rest. Spans that start in the same slice of a
--- track share a bar as long as their sum, so that a stretch looks as dense as it is busy.
+-- Each rank has three tracks: compute, transfers and a backdrop. Spans that start in the same slice
+-- of a track share a bar as long as their sum, so that a stretch looks as dense as it is busy.
 create macro _timeline_of(id, from_ns, to_ns, first_rank, last_rank, most) as table
 with visible as (
     select
         rank,
-        kind in ('compute', 'other', 'wait') as on_main_track,
+        case when kind = 'compute' then kind when kind in ('other', 'wait') then 'backdrop'
+            else 'transfers' end as track,
         greatest(start_ns, from_ns) as left_ns,
         least(start_ns + duration_ns, to_ns) as right_ns,
         {name: name, kind: kind, phase: phase, microbatch: microbatch, duration_ns: duration_ns}
@@ -22,7 +23,7 @@ with visible as (
 slices as materialized (
     select
         rank,
-        on_main_track,
+        track,
         (left_ns - from_ns) // greatest((to_ns - from_ns) // 4000, 1) as slice,
         count(*) as spans,
         min(left_ns) as left_ns,
@@ -36,7 +37,7 @@ slices as materialized (
 
 coarseness as (
     select
-        if(count(*) <= most, 1, ceil(count(distinct (rank, on_main_track)) * 4000 / most))::bigint
+        if(count(*) <= most, 1, ceil(count(distinct (rank, track)) * 4000 / most))::bigint
             as slices_per_bar
     from slices
 ),
@@ -44,19 +45,19 @@ coarseness as (
 bars as (
     select
         rank,
-        on_main_track,
+        track,
         sum(spans)::bigint as spans,
         min(left_ns) as start_ns,
         least(sum(busy_ns), max(right_ns) - min(left_ns))::bigint as length_ns,
         max(longest_ns) >= 0.8 * sum(busy_ns) as is_mostly_one,
         arg_max(longest, longest_ns) as longest
     from slices, coarseness
-    group by rank, on_main_track, slice // slices_per_bar
+    group by rank, track, slice // slices_per_bar
 )
 
 select
     rank,
-    on_main_track,
+    track,
     start_ns,
     length_ns,
     spans,

@@ -15,12 +15,18 @@ with traced as (
 ),
 
 each_gpu as (
-    select run_id, host, device, bool_or(used) as used, avg(busy_fraction) as busy_fraction
-    from _gpu_samples
+    select
+        run_id,
+        bool_or(shows_use) as used,
+        -- Only the time that was priced: MLPerf, for one, leaves initialisation out.
+        avg(value) filter (
+            name = 'busy_fraction'
+            and coalesce(epoch_us(sampled_at) - epoch_us(started_at) between 0 and 1e6 * duration_s, true)
+        ) as busy_fraction
+    from _gpu_readings
     join _runs using (run_id)
-    -- Only the time that was priced: MLPerf, for one, leaves initialisation out.
-    where coalesce(sampled_at >= started_at and epoch(sampled_at - started_at) <= duration_s, true)
-    group by all
+    group by run_id, host, device
+    having busy_fraction is not null
 ),
 
 monitored as (

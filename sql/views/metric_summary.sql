@@ -12,17 +12,5 @@ select
     r.version,
     r.run,
     m.* exclude (run_id)
-from (
-    select
-        run_id,
-        name,
-        count(*) as points,
-        arg_min(value, (rank is not null, step, epoch, logged_at, rank, rowid)) as first_value,
-        arg_max(value, (rank is null, step, epoch, logged_at, -rank, rowid)) as last_value,
-        min(value) filter (isfinite(value)) as min_value,
-        max(value) filter (isfinite(value)) as max_value,
-        min(step) filter (not isfinite(value)) as diverged_step
-    from store.metrics
-    group by run_id, name
-) as m
+from store.metric_sums as m
 join _runs as r using (run_id)

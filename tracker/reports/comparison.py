@@ -8,19 +8,21 @@ from tracker.reports import units
 from tracker.reports.report import Report
 from tracker.results import Table
 from tracker.store.connections import Connection, fetch_rows, fetch_table
+from tracker.store.literals import literal
 from tracker.store.refs import full_name
 
 OPERATIONS_SHOWN = 8
 # Past this many runs, each gets a row instead of a column.
 COLUMNS_AT_MOST = 5
 
+_ASKED_SINGLY = 12
 _IDENTITY = ("run_id", "experiment", "version", "run")
 _CHOSEN = "run_id in (select unnest($1::varchar[]))"
 
 _RESULTS = f"""
 select results.*, runs.instance_type, runs.instance_count, runs.params,
   plans.* exclude (run_id, experiment, version, run)
-from (from run_results where {_CHOSEN}) as results
+from ({{results}}) as results
 join runs using (run_id)
 left join (from schedule_comparison where {_CHOSEN}) as plans using (run_id)
 order by list_position($1, run_id)
@@ -70,13 +72,14 @@ order by keeps_rules desc, if(
 _PREDICTIONS = f"""
 select run as prediction, measured_run, predicted_step_s, measured_step_s, step_error,
   utilisation_error, worst_utilisation_error
-from predictions where {_CHOSEN} and measured_{_CHOSEN}
+from ({{predictions}}) where {_CHOSEN}
 """
 
 
 def compare_runs(connection: Connection, run_ids: list[str]) -> Report:
     """Changes are from the first run."""
-    runs = fetch_rows(connection, _RESULTS, [run_ids])
+    results_query = _RESULTS.format(results=_of_each("run_results", "run_id", run_ids))
+    runs = fetch_rows(connection, results_query, [run_ids])
     labels = _labels(runs)
     params = _differing_params(runs)
     are_plans = all(run["strategy"] for run in runs)
@@ -107,6 +110,14 @@ def compare_runs(connection: Connection, run_ids: list[str]) -> Report:
     if not any(run["strategy"] for run in runs):
         report.table = report.table.without(*_schedule_columns(runs[0]))
     return report
+
+
+def _of_each(view: str, column: str, run_ids: list[str]) -> str:
+    """DuckDB takes an equality down through a view's joins, but for a list it sums every run."""
+    if len(run_ids) > _ASKED_SINGLY:
+        return f"from {view} where {column} in (select unnest($1::varchar[]))"
+    singly = [f"from {view} where {column} = {literal(run_id)}" for run_id in run_ids]
+    return " union all ".join(singly)
 
 
 def _labels(runs: list[Row]) -> list[str]:
@@ -174,7 +185,8 @@ def _predictions(connection: Connection, run_ids: list[str], runs: list[Row]) ->
     """Where Tracker sees no match between a prediction and a run, their results still compare."""
     if len({run["origin"] for run in runs}) < 2:
         return Table([], [])
-    return fetch_table(connection, _PREDICTIONS, [run_ids])
+    query = _PREDICTIONS.format(predictions=_of_each("predictions", "measured_run_id", run_ids))
+    return fetch_table(connection, query, [run_ids])
 
 
 def _warnings(runs: list[Row]) -> list[str]:

@@ -1,5 +1,6 @@
 """What stands out in a run, as plain sentences. Every number is read from a public view."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
@@ -93,8 +94,10 @@ def _operations(ask: Ask) -> Iterator[str]:
     # In a pipeline it would always be the backward pass.
     for top in ask("operations", "and work_fraction > 0 order by total_s desc limit 1"):
         if top["phase"] is None and NOTABLE_FRACTION <= top["work_fraction"] < 1:
+            # A kernel's name goes on to list its types and arguments.
+            name = re.sub(r"^void |(?<=\w)[(<].*", "", top["name"] or "unnamed")
             yield (
-                f"The largest operation is {shortened(top['name'] or 'unnamed', 60)}: "
+                f"The largest operation is {shortened(name, 70)}: "
                 f"{percent(top['work_fraction'])} of all work, in {counted(top['calls'], 'call')}."
             )
 

@@ -12,6 +12,7 @@ from tracker.store.durable import move_into_place, sha256_of
 from tracker.store.inserts import delete_runs, insert
 from tracker.store.layout import Layout
 from tracker.store.run_rows import load_runs, replace_rows, with_facts
+from tracker.store.sql_files import SQL_FOLDER
 from tracker.store.versions import Names, Versions
 from tracker.version import VERSION
 
@@ -68,11 +69,18 @@ def write_runs(connection: Connection, layout: Layout, records: Sequence[RunReco
     replace_rows(connection, run_rows)
     for table, table_pieces in pieces.items():
         insert(connection, table, table_pieces)
+    if "metrics" in pieces:
+        sum_metrics(connection, [record.run_id for record in records])
     move_into_place(
         (file.path, layout.parquet(file.table, record.run_id, file.path.name))
         for record in records
         for file in record.bulk
     )
+
+
+def sum_metrics(connection: Connection, run_ids: list[str]) -> None:
+    query = (SQL_FOLDER / "summaries" / "metric_sums.sql").read_text(encoding="utf-8")
+    connection.execute(f"insert into store.metric_sums by name\n{query}", [run_ids])
 
 
 def _new_row(record: RunRecord, versions: Versions, names: Names) -> Row:

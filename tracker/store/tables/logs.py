@@ -14,6 +14,20 @@ class Metric(RunTable, table=True):
     logged_at: MaybeMoment
 
 
+class MetricSum(RunTable, table=True):
+    """Worked out from `metrics` whenever a run is stored."""
+
+    __tablename__ = "metric_sums"
+
+    name: str
+    points: Int
+    first_value: MaybeReal
+    last_value: MaybeReal
+    min_value: MaybeReal
+    max_value: MaybeReal
+    diverged_step: MaybeInt
+
+
 class Epoch(RunTable, table=True):
     __tablename__ = "epochs"
 

@@ -56,7 +56,7 @@ def monitor_figure(
     unit = next((unit for ending, unit in _UNITS.items() if name.endswith(ending)), {})
     layout: Row = {"yaxis": style.axis(rangemode="tozero", **unit), "showlegend": True}
     # Equal margins put the monitors of a run on the same time axis.
-    layout |= {"height": 230, "margin": {"l": 76}}
+    layout |= {"height": 230, "margin": {"l": 92}}
     if window is None:
         return style.figure([_trace(c) for c in curves], xaxis=style.axis("sample"), **layout)
     zero_s, end_s = window

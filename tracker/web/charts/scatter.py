@@ -1,5 +1,7 @@
 """Points: results against a parameter, time against cost. And spend by month."""
 
+import math
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +17,7 @@ from tracker.web.charts import style
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up")
 # Learning rates and the like are tried over orders of magnitude.
 _LOGARITHMIC_RATIO = 50
+_LOGARITHMIC: Row = {"type": "log", "dtick": 1, "tickformat": ",~r"}
 _MARGIN = timedelta(days=75)
 
 
@@ -29,13 +32,16 @@ class Point:
 
 def results_figure(points: Sequence[Point], parameter: str, result: str, column: str) -> Figure:
     """`column` gives the result's unit by its ending."""
+    values = [point.y for point in points]
     y_axis, y_unit = style.axis(style.label(result)), 1.0
     if column.endswith("_s"):
-        y_axis, y_unit = style.time_axis(max(point.y for point in points), style.label(result))
+        y_axis, y_unit = style.time_axis(statistics.median(values), style.label(result))
     elif column.endswith("_usd"):
-        y_axis = style.money_axis(max(point.y for point in points), style.label(result))
+        y_axis = style.money_axis(max(values), style.label(result))
     elif column.endswith("_fraction"):
         y_axis["tickformat"] = ".1~%"
+    if _is_wide(values) and not column.endswith("_fraction"):
+        y_axis |= _LOGARITHMIC
     groups: dict[str, list[Point]] = defaultdict(list)
     for point in points:
         groups[point.group].append(point)
@@ -62,8 +68,8 @@ def results_figure(points: Sequence[Point], parameter: str, result: str, column:
 def frontier_figure(choices: Sequence[Row]) -> Figure:
     """`choices` are rows of cost_frontier that compare, the quickest first."""
     unit = choices[0]["unit"]
-    longest_s = max(choice["duration_s"] for choice in choices)
-    x_axis, unit_s = style.time_axis(longest_s, f"time per {unit}")
+    middle_s = choices[len(choices) // 2]["duration_s"]
+    x_axis, unit_s = style.time_axis(middle_s, f"time per {unit}")
 
     def trace(name: str, on_frontier: bool, mode: str, colour: str) -> Row:
         chosen = [choice for choice in choices if choice["on_frontier"] == on_frontier]
@@ -86,7 +92,8 @@ def frontier_figure(choices: Sequence[Row]) -> Figure:
             "hoverinfo": "text",
         }
 
-    dearest = max(choice["cost_usd"] for choice in choices)
+    costs = [choice["cost_usd"] for choice in choices]
+    times = [choice["duration_s"] / unit_s for choice in choices]
     return style.figure(
         [
             trace("on the frontier", True, "lines+markers", style.BLUE),
@@ -94,8 +101,8 @@ def frontier_figure(choices: Sequence[Row]) -> Figure:
         ],
         340,
         showlegend=True,
-        xaxis=x_axis | {"range": [0, 1.2 * longest_s / unit_s]},
-        yaxis=style.money_axis(dearest, f"cost per {unit}", range=[0, 1.2 * dearest]),
+        xaxis=x_axis | _roomy(times),
+        yaxis=style.money_axis(max(costs), f"cost per {unit}") | _roomy(costs),
     )
 
 
@@ -134,10 +141,21 @@ def spend_figure(months: Sequence[Row]) -> Figure:
 def _scale(values: list[Any]) -> Row:
     if not all(type(value) in (int, float) for value in values):
         return {"type": "category", "categoryorder": "category ascending"}
-    is_wide = min(values) > 0 and max(values) >= _LOGARITHMIC_RATIO * min(values)
     tried = sorted(set(values))
     ticks = {"tickvals": tried, "ticktext": [f"{x:g}" for x in tried]} if len(tried) <= 8 else {}
-    return {"type": "log" if is_wide else "linear", **ticks}
+    return {"type": "log" if _is_wide(values) else "linear", **ticks}
+
+
+def _is_wide(values: list[float]) -> bool:
+    return min(values) > 0 and max(values) >= _LOGARITHMIC_RATIO * min(values)
+
+
+def _roomy(values: list[float]) -> Row:
+    """A range that leaves room for the points' labels."""
+    if not _is_wide(values):
+        return {"range": [-0.06 * max(values), 1.15 * max(values)]}
+    ends = [math.log10(min(values)) - 0.3, math.log10(max(values)) + 0.3]
+    return _LOGARITHMIC | {"range": ends}
 
 
 def _hardware(choice: Row) -> str:

@@ -30,9 +30,9 @@ def line(index: int) -> dict[str, Any]:
     return {"color": colour(index), "dash": dash, "width": 1.6}
 
 
-def lightened(hex_colour: str, amount: float) -> str:
-    channels = bytes.fromhex(hex_colour[1:])
-    return "#" + bytes(round(value + (255 - value) * amount) for value in channels).hex()
+def lightened(hex_colour: str, amount: float, opacity: float) -> str:
+    red, green, blue = (round(c + (255 - c) * amount) for c in bytes.fromhex(hex_colour[1:]))
+    return f"rgba({red}, {green}, {blue}, {opacity})"
 
 
 def axis(title: str = "", **options: Any) -> dict[str, Any]:

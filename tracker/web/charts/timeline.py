@@ -14,7 +14,7 @@ from tracker.web.charts import style
 COLOURS = {
     "other": style.PALE,
     "wait": style.GREY,
-    "compute": "#4a6fa5",
+    "compute": style.BLUE,
     "forward": style.BLUE,
     "loss": style.PINK,
     "backward": style.ORANGE,
@@ -82,7 +82,7 @@ def _look(bar: Row) -> tuple[str, float]:
 
 
 def _trace(name: str, tint: float, bars: list[Row], unit_ns: float, window_ns: int) -> Row:
-    offset, width = (-0.42, 0.62) if bars[0]["on_main_track"] else (0.2, 0.2)
+    offset, width = (0.2, 0.2) if bars[0]["track"] == "transfers" else (-0.42, 0.62)
     trace = {
         "type": "bar",
         "orientation": "h",
@@ -94,14 +94,14 @@ def _trace(name: str, tint: float, bars: list[Row], unit_ns: float, window_ns: i
         "offset": offset,
         "width": width,
         # Plotly widens an opaque bar to a whole pixel, which would paint over idle time.
-        "marker": {"color": style.lightened(COLOURS[name], tint), "opacity": 0.99},
+        "marker": {"color": style.lightened(COLOURS[name], tint, opacity=0.99)},
         "hovertext": [_described(bar) for bar in bars],
         "hoverinfo": "text",
     }
     numbers = [
         bar["microbatch"] if bar["length_ns"] > LABELLED_SHARE * window_ns else None for bar in bars
     ]
-    if bars[0]["on_main_track"] and any(number is not None for number in numbers):
+    if bars[0]["track"] == "compute" and any(number is not None for number in numbers):
         trace["text"] = ["" if number is None else str(number) for number in numbers]
         trace |= {"textposition": "inside", "insidetextanchor": "middle", "textangle": 0}
     return trace

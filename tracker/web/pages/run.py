@@ -80,11 +80,10 @@ def _headline(run: Row) -> list[tuple[str, Cell]]:
 
 def _actions(connection: Connection, run: Row, *, has_trace: bool) -> list[Cell]:
     actions = []
-    query = """select run_id, measured_run_id from predictions
-        where measured_run_id is not null and $1 in (run_id, measured_run_id)
-        order by abs(step_error) limit 1"""
-    if tested := connection.execute(query, [run["run_id"]]).fetchone() if has_trace else None:
-        actions.append(Cell("Predicted against measured", address("/compare", run=tested[::-1])))
+    query = "select run_id from predictions where measured_run_id = ? order by abs(step_error)"
+    if has_trace and (predicted := fetch_column(connection, query, [run["run_id"]])):
+        pair = address("/compare", run=[run["run_id"], predicted[0]])
+        actions.append(Cell("Predicted against measured", pair))
     elif parent := run["parent_run_id"]:
         pair = address("/compare", run=[parent, run["run_id"]])
         actions.append(Cell("Compare with the run it came from", pair))

@@ -66,7 +66,7 @@ def runs_page(connection: Connection, arguments: Arguments, ticked: Sequence[str
         page=integer(arguments, "page") or 1,
     )
     experiments = fetch_column(connection, "select distinct experiment from runs order by all")
-    metrics = fetch_column(connection, "select distinct name from metrics order by all")
+    metrics = fetch_column(connection, "select distinct name from metric_summary order by all")
     known = [*parameter_fields(connection), *(Field(METRIC + name) for name in metrics)]
     listing = RunList(search, _choices(search, experiments, known), ticked)
     try:

@@ -22,15 +22,15 @@ _PLANS = """
         plan_id,
         min(experiment) as experiment,
         if(min(version) = max(version), min(version), null) as version,
-        min(run) as first_run,
+        min(replace(run, '-' || strategy, '')) as name,
         count(*) as schedules,
         min(runs.seed) as seed,
         min(made_by) as made_by,
         max(added_at) as added_at
-    from (select run_id, plan_id from schedules)
+    from (select run_id, plan_id, strategy from schedules)
     join runs using (run_id)
     group by plan_id
-    order by plan_id = ? desc, added_at desc, experiment, first_run
+    order by plan_id = ? desc, added_at desc, experiment, name
     limit ?
 """
 _SCHEDULES = """
@@ -82,7 +82,7 @@ def schedules_page(connection: Connection, arguments: Arguments) -> Page:
 def _labels(plans: list[Row]) -> dict[str, str]:
     labels = {}
     for plan in plans:
-        made = _MAKERS.get(plan["made_by"], plan["first_run"])
+        made = _MAKERS.get(plan["made_by"], plan["name"])
         seed = "" if plan["seed"] is None else f", seed {plan['seed']}"
         parts = [experiment_cell(plan).text, made + seed, counted(plan["schedules"], "schedule")]
         labels[plan["plan_id"]] = " · ".join([*parts, cell(plan["added_at"]).text])
