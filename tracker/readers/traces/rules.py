@@ -74,7 +74,10 @@ def classifying_sql(settings: Mapping[str, Any], trace_format: str) -> dict[str,
 
 
 def _first_match(rules: list[Rule]) -> str:
-    cases = [f"when {rule.condition()} then {n}" for n, rule in enumerate(rules, 1)]
+    conditions = [rule.condition() for rule in rules]
+    if "true" in conditions:  # later rules are out of reach, and would only slow the planner
+        del conditions[conditions.index("true") + 1 :]
+    cases = [f"when {condition} then {n}" for n, condition in enumerate(conditions, 1)]
     return f"case {' '.join(cases)} end" if cases else "0"
 
 
