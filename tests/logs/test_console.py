@@ -205,3 +205,39 @@ def test_a_log_is_found_after_long_chatter_and_when_compressed(tmp_path):
 )
 def test_neighbours_are_no_runs(tmp_path, name, text):
     assert read_text(tmp_path, text, name) == []
+
+
+def test_fits_of_one_epoch_are_runs_and_their_ranks_are_not(tmp_path):
+    fits = ("Epoch 1/1\n" * 2 + f"4/4 - {seconds}s - loss: 0.5000\n" * 2 for seconds in (5, 7))
+    runs = read_text(tmp_path, "".join(fits))
+    assert [(run.facts.duration_s, run.facts.ranks) for run in runs] == [(5, 2), (7, 2)]
+
+
+def test_a_keras_epoch_of_0s_is_timed_by_its_steps(tmp_path):
+    (run,) = read_text(tmp_path, "Epoch 1/1\n25/25 - 0s - 10ms/step - loss: 0.5000\n")
+    assert epochs(run) == [(1, 0.25)]
+
+
+def test_dated_megatron_iterations_include_the_pauses_between_them(tmp_path):
+    text = (
+        "[before the start of training step] datetime: 2024-06-01 23:59:00\n"
+        f" [2024-06-01 23:59:01]{iteration(1)} [2024-06-02 00:00:30]{iteration(2)}"
+    )
+    (run,) = read_text(tmp_path, text)
+    assert (steps(run), run.facts.duration_s) == ([(1, 1), (2, 1)], 90)
+
+
+def test_neox_puts_its_throughput_first(tmp_path):
+    (run,) = read_text(tmp_path, f" samples/sec: 100.5 |{iteration(1)}")
+    assert series(run, "samples_sec") == [(1, 100.5)]
+
+
+def test_a_pasted_log_with_no_last_line_end(tmp_path):
+    (run,) = read_text(tmp_path, "Epoch 1: 0:01:40.5\nTotal\xa0elapsed: 0:01:42")
+    assert (run.facts.status, run.facts.duration_s) == ("finished", 102)
+
+
+def test_processes_that_generate_data_are_no_ranks(tmp_path):
+    messages = ("Running DLIO with 100 process(es)", "Generation done")
+    (run,) = read_text(tmp_path, "".join(f"[INFO] 2024-01-01T00:00:00 {m}\n" for m in messages))
+    assert (run.facts.ranks, epochs(run)) == (None, [])

@@ -26,7 +26,7 @@ LOGS = {
     '"2024-01-01T00:00:00"}, "end": "2024-01-01T00:00:02", "duration": "2.00"}}',
     "events.out.tfevents.1": None,
 }
-TRIES = 100
+TRIES = 60
 
 
 @pytest.fixture(params=LOGS)

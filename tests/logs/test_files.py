@@ -166,3 +166,45 @@ def test_tensorboard_tensors_and_hyperparameters(tmp_path):
     (run,) = read_file(next(tmp_path.glob("fit/validation/events*")))
     assert rows(run, "metrics", "name", "epoch", "value") == [("val_epoch_loss", 3, 0.5)]
     assert (run.name, run.facts.params) == ("fit", {"layers": 2, "lr": 0.5, "net": "mlp"})
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "lengths", "total"),
+    [
+        ("duration_s", (30, 31, 32), [30, 31, 32], 93),
+        ("Epoch time (ms)", (500, 250, 250), [0.5, 0.25, 0.25], 1),
+        ("elapsed", (30, 61, 90), [30, 31, 29], 90),
+        ("elapsed_time", ("0:00:30", "0:01:01", "0:01:30"), [30, 31, 29], 90),
+        ("elapsed", (30, 41, 29), [None] * 3, None),
+        ("runtime", (30, 31, 32), [None] * 3, None),
+    ],
+)
+def test_lengths_are_not_taken_for_running_totals(tmp_path, column, cells, lengths, total):
+    text = f"epoch,loss,{column}\n" + "".join(f"{n},1,{c}\n" for n, c in enumerate(cells, 1))
+    (run,) = read_text(tmp_path, text, "a.csv")
+    assert ([seconds for _, seconds in epochs(run)], run.facts.duration_s) == (lengths, total)
+    assert bool(run.warnings) == (total is None)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_array_of_records(tmp_path, indent):
+    text = json.dumps([{"step": 1, "loss": 4}, None, {"step": 2, "loss": 3}], indent=indent)
+    (run,) = read_text(tmp_path, text, "log.json")
+    assert series(run, "loss") == [(1, 4), (2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("recipe.csv", "step,instruction,minutes\n1,Boil water,5\n2,Add pasta,10\n"),
+        ("weather.csv", "epoch,temperature\n1700000000,21.5\n1700000060,21.6\n"),
+        ("ci.json", '[{"step": 1, "job": "build", "ms": 5}, {"step": 2, "job": "lint", "ms": 7}]'),
+    ],
+)
+def test_other_tables_with_steps_or_epochs_are_no_runs(tmp_path, name, text):
+    assert read_text(tmp_path, text, name) == []
+
+
+def test_a_column_of_remarks_does_not_hide_a_run(tmp_path):
+    (run,) = read_text(tmp_path, "step,loss,remark\n1,4,warming up\n2,3,saved\n", "a.csv")
+    assert series(run, "loss") == [(1, 4), (2, 3)]

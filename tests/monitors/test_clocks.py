@@ -137,3 +137,7 @@ def test_a_trace_whose_first_call_comes_days_into_the_run_keeps_its_day(read):
     log = stretch("log", "utc", "2024-03-15 12:00", 72 * 60)
     put_on_one_clock([writes, alignment, log], "UTC-5", 0)
     assert late_ns + writes.bulk[0].offset_ns == ns("2024-03-17 14:00")
+
+
+def test_a_log_by_itself_needs_no_zone():
+    assert put_on_one_clock([stretch("log", "local", "2024-03-15 12:00", 5)], None, 0) == []

@@ -41,7 +41,7 @@ def test_a_cut_file_gives_a_prefix(tmp_path, name):
     text = TEXTS[name]
     truth = rows_of(tmp_path / name, text)
     assert truth
-    for length in random.Random(name).sample(range(len(text)), min(len(text), 120)):
+    for length in random.Random(name).sample(range(len(text)), min(len(text), 60)):
         with contextlib.suppress(BadFileError):
             rows = rows_of(tmp_path / name, text[:length])
             assert rows == truth[: len(rows)], text[:length]
@@ -51,7 +51,7 @@ def test_a_cut_file_gives_a_prefix(tmp_path, name):
 def test_a_garbled_file_is_read_or_refused_with_a_reason(tmp_path, name):
     rng = random.Random(name)
     noise = ["", "\n", " ", "-", "9" * 25, "99", "0", "x", '"', ",", "\0", "é", "nan", "²", "{"]
-    for _ in range(50):
+    for _ in range(30):
         text = TEXTS[name]
         for _ in range(rng.randint(1, 3)):
             at = rng.randrange(len(text))

@@ -103,6 +103,7 @@ def test_the_list_can_be_imported_again(cli, tmp_path):
         ("b,2 EUR,", "not a number"),
         ("b,1,03/04/2024", "day or the month"),
         (",1,", "names no machine"),
+        ("b,,", "no price"),
         ("Good,2,", "second price"),
     ],
 )

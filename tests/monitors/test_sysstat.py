@@ -92,3 +92,9 @@ def test_mpstat_json_has_its_date_only_once(read):
     reading = read(json.dumps({"sysstat": {"hosts": [{"date": "03/15/24", "statistics": rows}]}}))
     assert values(reading, "busy_fraction") == [("cpu", 0.2)] * 2
     assert times(reading) == ["2024-03-15 23:59:59", "2024-03-16 00:00:00"]
+
+
+def test_iostat_text_is_named(read):
+    text = "Linux 6.1 (n) \t03/15/24 \t_x86_64_\t(2 CPU)\n\n03/15/24 10:00:00\nDevice  tps\nsda 1\n"
+    with pytest.raises(BadFileError, match="iostat -o JSON"):
+        read(text)

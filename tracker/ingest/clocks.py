@@ -45,6 +45,9 @@ def put_on_one_clock(readings: list[Reading], timezone: str | None, file_time_ns
         elif reading.clock == "local":
             clock.place_undated([reading], stretch, to_wall_ns=0)
     _place_traces(clock, [pair for pair in timed if pair[0].clock == "boot"], alignments)
+    # With logs alone, nothing is lined up by the zone.
+    if clock.assumed_utc and any(reading.role != "log" for reading, _ in timed):
+        clock.notes.insert(0, f"Times have no zone, and were taken as UTC. {_ADVICE}")
     return list(dict.fromkeys(clock.notes))
 
 
@@ -107,6 +110,7 @@ class _RunClock:
     # Monitors on unknown clocks say nothing about each other's zones: they may have run in turn.
     only_local_monitors: bool = False
     has_monitor_zone: bool = False
+    assumed_utc: bool = False
     notes: list[str] = field(default_factory=list)
 
     def anchor_on(self, reading: Reading) -> None:
@@ -163,8 +167,7 @@ class _RunClock:
         if self.anchor is None or self.only_local_monitors:
             zone = self.given or UTC
             self.only_local_monitors = reading.role == "monitor"
-            if not self.given:
-                self.notes.append(f"Times have no zone, and were taken as UTC. {_ADVICE}")
+            self.assumed_utc = not self.given
         elif self.given:
             zone = self._check_given(self.given, local, self.anchor)
         elif reading.role == "monitor" or not self.zones:

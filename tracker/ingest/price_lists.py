@@ -122,6 +122,11 @@ def _entry(table: DelimitedTable, row: TableRow, columns: dict[str, int | None])
     for name, (larger, factor) in _SMALLER_UNITS.items():
         if amount := _amount(table, row, columns[name], is_price=False):
             entry[larger] = round(amount / factor, 2)
+    if all(entry[name] is None for name in (*_PRICES, *_SPECS) if name != "instance_type"):
+        raise BadFileError(
+            f"Line {row.line} gives {entry['instance_type']!r} no price. "
+            "Fill it in, or remove the row."
+        )
     # AWS counts a slice of a GPU as 0.
     if entry["gpu_name"] and not entry["gpus"]:
         entry["gpus"] = None

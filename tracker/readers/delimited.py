@@ -9,6 +9,7 @@ A value that could be read in two ways raises BadFileError, with its line.
 import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
@@ -106,6 +107,13 @@ class DelimitedTable:
                 return _with_decimal_mark(digits, marks[0])
         raise self.bad_cell(row, column, "is not a number. Correct it, or leave the cell empty.")
 
+    def numbers(self, column: int) -> list[float | None]:
+        """A whole column. One that a program wrote needs no weighing of decimal marks."""
+        if self.separator == ",":
+            with suppress(ValueError):
+                return [float(cell) if (cell := row.cells[column]) else None for row in self.rows]
+        return [self.number(row, column) for row in self.rows]
+
     def is_number(self, cell: str) -> bool:
         """Whether `number` would take the cell for one, as opposed to text or a gap."""
         try:
@@ -192,7 +200,7 @@ def _rows(lines: Iterable[str], header: Header) -> Iterator[TableRow]:
     reader, width = _split(lines, header.separator), len(header.columns)
     try:
         for raw in reader:
-            cells = [cell.strip() for cell in raw]
+            cells = list(map(str.strip, raw))
             if not any(cells) or cells == header.columns or cells[0].startswith("# "):
                 continue
             line = header.line + reader.line_num
@@ -201,7 +209,8 @@ def _rows(lines: Iterable[str], header: Header) -> Iterator[TableRow]:
                     f"Line {line} has {len(cells)} cells, but the header has {width}. "
                     f"Put quotes around any value that contains {header.separator!r}."
                 )
-            yield TableRow(line, cells[:width] + [""] * (width - len(cells)), len(cells))
+            fitted = cells if len(cells) == width else (cells + [""] * width)[:width]
+            yield TableRow(line, fitted, len(cells))
     except csv.Error as error:
         raise BadFileError(
             f"Line {header.line + reader.line_num} cannot be split into cells ({error}). "

@@ -1,11 +1,11 @@
 """Lightning's `metrics.csv`, and any other table with a step or epoch column."""
 
 import re
-from collections.abc import Callable
-from functools import partial
+from collections import Counter
+from itertools import islice
 from typing import Any
 
-from tracker.readers.delimited import MISSING, DelimitedTable, TableRow, find_header, read_table
+from tracker.readers.delimited import MISSING, DelimitedTable, find_header, read_table
 from tracker.readers.logs.documents import NOT_A_LOG
 from tracker.readers.logs.metric_records import RecordLog, has_counter, roles_of
 from tracker.readers.reading import Reader, Reading
@@ -50,13 +50,14 @@ def read(source: SourceFile) -> list[Reading]:
     log = RecordLog("metric-csv", source)
     if table.ends_mid_line:
         log.warnings += _judge_last_row(table)
-    names = _metric_names(table, source)
-    columns = [
-        (name, index, _cell_reader(table, index)) for index, name in enumerate(names) if name
-    ]
-    for row in table.rows:
-        cells = ((name, value_of(row)) for name, index, value_of in columns if row.cells[index])
-        log.add(row.line, {name: value for name, value in cells if value is not None})
+    names = enumerate(_metric_names(table, source))
+    columns = {name: _column(table, index) for index, name in names if name}
+    lines = [row.line for row in table.rows]
+    # Their text takes more memory than all that is kept of them.
+    table.rows.clear()
+    for line, *values in zip(lines, *columns.values(), strict=True):
+        cells = zip(columns, values, strict=True)
+        log.add(line, {name: value for name, value in cells if value is not None})
     return log.readings()
 
 
@@ -77,29 +78,28 @@ def _metric_names(table: DelimitedTable, source: SourceFile) -> list[str]:
     # TensorBoard's download button gives one metric, named only by the file.
     if table.keys == ["wall_time", "step", "value"]:
         return [*table.columns[:2], source.path.stem.rpartition("-tag-")[2]]
-    seen: dict[str, int] = {}
-    names = []
-    for name in table.columns:
-        seen[name] = seen.get(name, 0) + 1
-        is_index = name.startswith("Unnamed: ")
-        names.append(
-            "" if is_index else name if seen[name] == 1 or not name else f"{name}_{seen[name]}"
-        )
+    # pandas saves its index under a name like this.
+    names = ["" if name.startswith("Unnamed: ") else name for name in table.columns]
+    seen: Counter[str] = Counter()
+    for index, name in enumerate(names):
+        seen[name] += 1
+        if name and seen[name] > 1:
+            names[index] = f"{name}_{seen[name]}"
     return names
 
 
-def _cell_reader(table: DelimitedTable, index: int) -> Callable[[TableRow], Any]:
+def _column(table: DelimitedTable, index: int) -> list[Any]:
     """A column is of the kind of most of its first cells. A cell of another kind is an error."""
     filled = (row.cells[index] for row in table.rows if row.cells[index].casefold() not in MISSING)
-    sample = [cell for cell, _ in zip(filled, range(20), strict=False)]
+    sample = list(islice(filled, 20))
     if 2 * sum(map(table.is_number, sample)) >= len(sample):
-        return partial(table.number, column=index)
-    if sample and all(cell.endswith("%") for cell in sample):
-        return partial(table.number, column=index, with_unit=True)
+        return table.numbers(index)
+    if all(cell.endswith("%") for cell in sample):
+        return [table.number(row, index, with_unit=True) for row in table.rows]
     is_time = roles_of(tuple(table.columns)).get("time") == table.columns[index]
     if is_time and any(mark in sample[0] for mark in "/-. "):
-        return partial(table.moment, column=index)
-    return partial(table.text, column=index)
+        return [table.moment(row, index) for row in table.rows]
+    return [table.text(row, index) for row in table.rows]
 
 
 READER = Reader("metric-csv", recognises, read, priority=-20)

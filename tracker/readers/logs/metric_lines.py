@@ -1,6 +1,7 @@
-"""JSON Lines in which each object has a step or an epoch, and numbers."""
+"""JSON objects that each have a step or an epoch, and numbers: one to a line, or in an array."""
 
 import json
+import re
 from contextlib import suppress
 from datetime import datetime
 from itertools import islice
@@ -8,52 +9,66 @@ from typing import Any
 
 from tracker.readers.logs.metric_records import Record, RecordLog, has_counter
 from tracker.readers.logs.values import flattened, number
+from tracker.readers.printed import left_out
 from tracker.readers.reading import Reader, Reading
 from tracker.readers.source import SourceFile
 
 LINES_TO_JUDGE_BY = 30
+ARRAY_START = re.compile(r"\s*\[\s*(?=\{)")
 # Objects that only wrap the metrics. Others lend their name: train/loss.
 WRAPPERS = ("metrics", "data", "values", "logs")
 
+_decode = json.JSONDecoder().raw_decode
+
 
 def recognises(source: SourceFile) -> bool:
-    lines = source.head_text.splitlines() if "{" in source.head_text else []
+    head = source.head_text
+    if array := ARRAY_START.match(head):
+        return has_counter(_record_in(head[array.end() :]) or ())
+    lines = head.splitlines() if "{" in head else []
     filled = list(islice(filter(str.strip, lines), LINES_TO_JUDGE_BY))
-    records = [record for line in filled if (record := _record(line)) is not None]
+    records = [record for line in filled if (record := _record_in(line)) is not None]
     counted = sum(has_counter(record) for record in records)
     # A lone object is a summary or a configuration, unless the file's name says otherwise.
-    needed = 1 if source.path.suffix in (".jsonl", ".ndjson") else 2
+    needed = 1 if source.path.suffix.lower() in (".jsonl", ".ndjson") else 2
     return counted >= needed and 2 * len(records) >= len(filled)
 
 
 def read(source: SourceFile) -> list[Reading]:
     log = RecordLog("metric-lines", source)
+    if ARRAY_START.match(source.head_text):
+        for position, fields in enumerate(source.json(), 1):
+            if isinstance(fields, dict):
+                log.add(position, _record(fields))
+        return log.readings()
     unread = []
     for line, text in enumerate(source.lines(), 1):
-        if (record := _record(text)) is not None:
+        if (record := _record_in(text)) is not None:
             log.add(line, record)
         elif text.lstrip().startswith("{"):
             unread.append(line)
-    if unread:
-        log.warnings.append(
-            f"{len(unread)} line(s) were cut off or damaged and left out, the first being "
-            f"line {unread[0]}."
-        )
+    log.warnings += left_out(unread)
     return log.readings()
 
 
-def _record(text: str) -> Record | None:
-    if not text.lstrip().startswith("{"):
+def _record_in(text: str) -> Record | None:
+    """The object that the text starts with, if no more than a comma or a bracket follows it."""
+    text = text.lstrip()
+    if not text.startswith("{"):
         return None
     try:
-        fields = json.loads(text)
-        for wrapper in WRAPPERS:
-            if isinstance(fields.get(wrapper), dict):
-                fields |= fields.pop(wrapper)
-        typed = ((name, _typed(value)) for name, value in flattened(fields, "/"))
-        return {name: value for name, value in typed if value is not None}
+        fields, end = _decode(text)
+        return _record(fields) if text[end:].lstrip()[:1] in ("", ",", "]") else None
     except (ValueError, RecursionError):
         return None
+
+
+def _record(fields: dict[str, Any]) -> Record:
+    for wrapper in WRAPPERS:
+        if isinstance(fields.get(wrapper), dict):
+            fields |= fields.pop(wrapper)
+    typed = ((name, _typed(value)) for name, value in flattened(fields, "/"))
+    return {name: value for name, value in typed if value is not None}
 
 
 def _typed(value: Any) -> float | datetime | str | None:

@@ -14,10 +14,12 @@ from tracker.readers.logs.repeats import by_step
 from tracker.readers.logs.run import LogRun
 from tracker.readers.logs.timeline import DURATIONS, add_timeline, runs_of
 from tracker.readers.logs.values import (
+    CLOCK_SPAN,
     length,
     moment_ns,
     parameter,
     snake_case,
+    span_seconds,
     unix_time,
     whole_number,
 )
@@ -26,7 +28,15 @@ from tracker.readers.source import SourceFile
 
 # What a field is for, and the names that it goes by, the most telling first.
 ROLES = {
-    "step": ("global_step", "trainer_global_step", "step", "iteration", "iter", "steps"),
+    "step": (
+        "global_step",
+        "trainer_global_step",
+        "step",
+        "iteration",
+        "iter",
+        "steps",
+        "current_steps",
+    ),
     "epoch": ("epoch",),
     "rank": ("global_rank", "rank"),
     "time": ("timestamp", "wall_time", "walltime", "logged_at", "datetime", "time", "date"),
@@ -37,7 +47,13 @@ ROLES = {
 }
 # Every run's file has one of these names, so the run takes its folder's.
 USUAL_NAME = re.compile(r"(metrics|log|logs|history|results|progress|scalars)\.", re.I)
-UNDATED = "Its time field holds neither dates nor Unix times, so it does not date the run."
+UNDATED = (
+    "Its time field holds neither dates nor Unix times, so it is only a metric. If it is a "
+    "duration, name it epoch_s, step_s or elapsed_s."
+)
+TRAINING_WORD = re.compile(
+    r"loss|acc|train|val|eval|test|lr|learn|grad|reward|score|ppl|perplex|token|batch|sample", re.I
+)
 
 Record = dict[str, float | datetime | str]
 
@@ -73,6 +89,9 @@ class RecordLog:
         roles = roles_of(tuple(record))
         step = whole_number(record.get(roles.get("step", "")))
         epoch = length(record.get(roles.get("epoch", "")))
+        if epoch and epoch >= 10**9:
+            # To much of the world, "epoch" means a Unix time.
+            epoch = None
         rank = whole_number(record.get(roles.get("rank", "")))
         at = self._time(record.get(roles.get("time", "")))
         run = str(_plain(record.pop(roles["run"]))) if "run" in roles else None
@@ -96,11 +115,14 @@ class RecordLog:
             record[str(_plain(record.pop(roles["name"])))] = record.pop(roles["value"])
         split = record.get(roles.get("split", ""))
         prefix = f"{record.pop(roles['split'])}_" if isinstance(split, str) else ""
-        return {
-            name if snake_case(name) in DURATIONS else prefix + name: value
-            for name, value in record.items()
-            if isinstance(value, float)
-        }
+        values = {}
+        for name, value in record.items():
+            is_duration = snake_case(name) in DURATIONS
+            if is_duration and isinstance(value, str) and re.fullmatch(CLOCK_SPAN, value):
+                value = record[name] = span_seconds(value)
+            if isinstance(value, float):
+                values[name if is_duration else prefix + name] = value
+        return values
 
     def _time(self, value: Any) -> int | None:
         """A `time` that is no date stays a metric: it may be a step's length, or the run's."""
@@ -118,12 +140,21 @@ class RecordLog:
         usual = folder_name(self.source) if USUAL_NAME.match(self.source.path.name) else None
         readings = []
         for label, entries in self._entries.items():
-            if not any(entry.names for entry in entries):
+            if not self._tells_of_training(label):
                 continue
             for run in runs_of(self.format, _oldest_first(entries)):
                 self._complete(run, label)
                 readings.append(run.reading(label or usual))
         return readings
+
+    def _tells_of_training(self, label: str | None) -> bool:
+        """Recipes and ledgers have steps too. They say in words what each step is."""
+        entries = self._entries[label]
+        names = {name for kind in {entry.names for entry in entries} for name in kind}
+        if None not in self._params[label].values():
+            return bool(names)
+        has_epochs = any(entry.epoch is not None for entry in entries)
+        return any(has_epochs or TRAINING_WORD.search(name) for name in names)
 
     def _complete(self, run: LogRun, label: str | None) -> None:
         run.clock, run.warnings = self._clock, list(self.warnings)

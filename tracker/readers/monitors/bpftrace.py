@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 from tracker.bulk import write_bulk
 from tracker.errors import BadFileError
 from tracker.readers.monitors.bpftrace_layouts import BOOT_STAMP, Layout, is_trace, layout_of
-from tracker.readers.monitors.samples import WallClock, host_in_name, skipped_lines
+from tracker.readers.monitors.samples import WallClock, host_in_name
+from tracker.readers.printed import left_out
 from tracker.readers.reading import Reader, Reading
 from tracker.readers.source import SourceFile
 from tracker.records import NS_PER_S, Row
@@ -89,8 +90,7 @@ def _read_calls(source: SourceFile, layout: Layout, reading: Reading) -> None:
             "Correct the header, so that it names each column."
         )
     reading.first_ns, reading.last_ns = min(edges, default=None), max(edges, default=None)
-    if skipped:
-        reading.warnings.append(skipped_lines(len(skipped), skipped[0]))
+    reading.warnings += left_out(skipped)
     if lost:
         reading.warnings.append(f"bpftrace lost {lost:,} events, so sums over them are too low.")
 

@@ -32,6 +32,7 @@ _DISK_MEASURES = {
     },
 }
 _START = re.compile(r'\{\s*"sysstat"\s*:')
+_TEXT = re.compile(r"\s*Linux .*CPU\)\s+(?:\d.*\s+)?(?:avg-cpu:|Device)")
 _STATISTICS = re.compile(r'"statistics"\s*:\s*\[')
 _BETWEEN = re.compile(r"[\s,]*")
 _STAMP = re.compile(rf"(?:(?P<date>\S+)\s+)?{TIME_OF_DAY}(?:\s+[A-Z]{{3,4}})?")
@@ -42,10 +43,15 @@ Entry = dict[str, Any]
 
 
 def recognises(source: SourceFile) -> bool:
-    return bool(_START.search(source.head_text, endpos=1000))
+    return bool(_START.search(source.head_text, endpos=1000) or _TEXT.match(source.head_text))
 
 
 def read(source: SourceFile) -> list[Reading]:
+    if _TEXT.match(source.head_text):
+        raise BadFileError(
+            "It is iostat's text output, and only its JSON is read. "
+            "Record with `iostat -o JSON -tdxy 1`."
+        )
     samples = Samples(source)
     clock: Clock = "local"
     # Each start of the program adds a document, if its output is appended.

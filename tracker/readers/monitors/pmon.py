@@ -100,10 +100,9 @@ def _processes(source: SourceFile, samples: Samples) -> Iterator[_Process]:
 
 def _process(row: dict[str, str], clock: WallClock) -> _Process:
     pid = None if row["pid"] == "-" else int(row["pid"])
-    sm, mem, fb = (
-        None if name not in row else 0 if pid is None else measure(row[name])
-        for name in ("sm", "mem", "fb")
-    )
+    if pid is None:
+        row |= {name: "0" for name in ("sm", "mem", "fb") if name in row}
+    sm, mem, fb = measure(row.get("sm")), measure(row.get("mem")), measure(row.get("fb"))
     computes = "C" in row["type"].upper()
     return _Process(row_time(row, clock), int(row["gpu"]), pid, computes, sm, mem, fb)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracker.errors import BadFileError
+from tracker.readers.printed import left_out, without_colours
 from tracker.readers.reading import Clock, Reading
 from tracker.readers.source import SourceFile
 from tracker.records import NS_PER_S
@@ -16,7 +17,6 @@ MIB = 2**20
 DAY_S = 86_400
 TIME_OF_DAY = r"(\d{1,2})[:.時时](\d\d)[:.分](\d\d)秒?(?:\s*([AaPp])\.?[Mm]\.?)?"
 
-_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _HOST_IN_NAME = re.compile(r"@(.+?)(?:\.(?:csv|tsv|txt|log|out|json|gz|zst|xz|bz2))*$")
 _ROWS_PER_PACK = 50_000
 _YEAR_2200_NS = 7_258_118_400 * NS_PER_S
@@ -38,17 +38,11 @@ def host_in_name(source: SourceFile) -> str | None:
 
 def plain_lines(source: SourceFile) -> Iterator[tuple[int, str]]:
     """Numbered lines, without colour codes."""
-    for number, line in enumerate(source.lines(), 1):
-        yield number, _COLOUR.sub("", line) if "\x1b" in line else line
+    return enumerate(map(without_colours, source.lines()), 1)
 
 
 def plain_head(source: SourceFile, lines: int = 30) -> list[str]:
-    return _COLOUR.sub("", source.head_text[:8192]).splitlines()[:lines]
-
-
-def skipped_lines(count: int, first: int) -> str:
-    lines = f"{count:,} lines, the first being line {first}" if count > 1 else f"line {first}"
-    return f"Left out what is damaged or cut short: {lines}."
+    return without_colours(source.head_text[:8192]).splitlines()[:lines]
 
 
 class Samples:
@@ -97,8 +91,7 @@ class Samples:
                 )
             self.warnings.append("The monitor stopped before its first sample.")
             return reading
-        if self._skipped:
-            self.warnings.append(skipped_lines(len(self._skipped), self._skipped[0]))
+        self.warnings += left_out(self._skipped)
         table = reading.tables["device_samples"] = pa.concat_tables(self._packed)
         reading.facts.hosts = table["host"].unique().drop_null().to_pylist() or None
         reading.first_ns, reading.last_ns = pc.min_max(table["sampled_at"]).as_py().values()

@@ -28,8 +28,8 @@ def is_row(cells: list[str]) -> bool:
     return bool(cells) and cells[0][0].isdigit()
 
 
-def measure(cell: str) -> float | None:
-    return None if cell in ("-", "N/A") else float(cell)
+def measure(cell: str | None) -> float | None:
+    return None if cell is None or cell in ("-", "N/A") else float(cell)
 
 
 def row_time(row: dict[str, str], clock: WallClock) -> int | None:

@@ -4,7 +4,8 @@ import re
 
 from tracker.errors import BadFileError
 from tracker.readers.dates import nanoseconds, parse_moment
-from tracker.readers.monitors.samples import plain_head, plain_lines, skipped_lines
+from tracker.readers.monitors.samples import plain_head, plain_lines
+from tracker.readers.printed import left_out
 from tracker.readers.reading import Reader, Reading
 from tracker.readers.source import SourceFile
 from tracker.records import NS_PER_S, Facts, Row
@@ -48,7 +49,7 @@ def read(source: SourceFile) -> list[Reading]:
     reading = Reading("monitor", clock="utc", first_ns=first, last_ns=last, authority=-1)
     reading.facts = Facts(started_at=first, duration_s=(last - first) / NS_PER_S)
     reading.tables = {"phases": phases, "epochs": epochs}
-    reading.warnings = [skipped_lines(len(skipped), skipped[0])] if skipped else []
+    reading.warnings = left_out(skipped)
     return [reading]
 
 

@@ -132,6 +132,8 @@ class _Benchmark:
         if self._times:
             run.last_from(self._times[0], self._times[-1])
         if self._generated_data and self._epoch is None:
+            # Its processes wrote files, and stand for no accelerators.
+            facts.ranks = None
             run.warnings.append("DLIO only generated data in this run, so it has no epochs.")
         elif not self._closed and (self._open or not run.epochs or self._reports_blocks()):
             facts.status = "incomplete"

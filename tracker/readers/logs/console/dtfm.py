@@ -59,7 +59,8 @@ class DtFm(Grammar):
             done.append(Entry(values, line=line.number, step=len(done) + 1, rank=rank))
 
     def is_whole(self, text: str) -> bool:
-        return text.endswith("s")
+        # The closing mean has sixteen digits. Losing some is better than losing the line.
+        return re.search(r"(s|run time: *\d+\.\d+)$", text) is not None
 
     def runs(self) -> list[LogRun]:
         return [_run_of(job) for job in self._jobs if any(job.iterations.values())]

@@ -83,6 +83,9 @@ class EpochText(Grammar):
         return self._sections[-1]
 
     def is_whole(self, text: str) -> bool:
+        if TOTAL.search(text):
+            # It can lack only a part of a second, and without it the run would seem unfinished.
+            return True
         in_whole_seconds = self._fractions_seen == {False}
         ending = r":\d\d(\.\d{6})?$" if in_whole_seconds else r"\.\d{6}$"
         return re.search(ending, text) is not None

@@ -1,6 +1,7 @@
 """Keras: `Epoch 3/10`, then a result such as `4096/4096 - 749s - loss: 0.1983`."""
 
 import re
+from bisect import bisect
 from collections import Counter
 from itertools import groupby
 
@@ -16,6 +17,7 @@ RESULT = re.compile(
     r"(?:(?P<done>\d{1,12})/(?P<planned>\d{1,12}) +(?:\[[=>.]+\] |━+ )?|^)(?:- )?"
     r"(?P<seconds>\d{1,8}(?:\.\d+)?)s(?: [\d.]+[mu]?s/\w+)?(?P<fields> - .*)"
 )
+PACE = re.compile(r" (\d{1,8})([mu])s/(?:step|sample)\b")
 FIELD = re.compile(rf" - ([\w./@ ]+): ({NUMBER})")
 # Before version 2.2, the bar counted samples.
 TRAIN_ON = re.compile(r"\bTrain on (\d{1,12}) samples")
@@ -43,6 +45,9 @@ class Keras(Grammar):
         elif self._headers and (found := RESULT.search(text)) and found["done"] == found["planned"]:
             values = {name: float(value) for name, value in FIELD.findall(found["fields"])}
             steps, seconds = whole_number(found["done"]), float(found["seconds"])
+            if not seconds and steps and (pace := PACE.search(text)):
+                # An epoch under half a second is printed as 0s.
+                seconds = steps * int(pace[1]) / (10**3 if pace[2] == "m" else 10**6)
             if values:
                 result = Entry(
                     values, line=line.number, step=steps, rank=line.rank, seconds=seconds
@@ -60,7 +65,7 @@ class Keras(Grammar):
         fits = [
             (planned, headers)
             for planned, same_plan in groupby(self._headers, key=lambda header: header[0])
-            for headers in split_runs((header for _, header in same_plan), by_epoch)
+            for headers in self._fits([header for _, header in same_plan], planned)
         ]
         runs = [LogRun("keras", headers[0].line, headers[-1].line) for _, headers in fits]
         results = following(runs, ((result.line, result) for result in self._results))
@@ -72,12 +77,18 @@ class Keras(Grammar):
             run.facts.params["epochs"] = planned
             reached_plan = bool(run.epochs) and run.epochs[-1]["epoch"] >= planned
             run.facts.status = "finished" if reached_plan or stops[index] else "incomplete"
-            if planned == 1 and run.facts.ranks:
-                run.warnings.append(
-                    f"`Epoch 1/1` appears {run.facts.ranks} times, which was taken for as many "
-                    "ranks. If they are separate runs, put each in a file of its own."
-                )
         return [run for run in runs if run.epochs]
+
+    def _fits(self, headers: list[Entry], planned: int) -> list[list[Entry]]:
+        if planned > 1 or headers[0].rank is not None:
+            return split_runs(headers, by_epoch)
+        # A single epoch has no count to go by. But ranks all begin before any of them ends.
+        ended = groupby(headers, key=lambda header: bisect(self._results, header.line, key=_line))
+        return [list(together) for _, together in ended]
+
+
+def _line(entry: Entry) -> int:
+    return entry.line
 
 
 def _paired(headers: list[Entry], results: list[Entry]) -> list[Entry]:
@@ -86,7 +97,7 @@ def _paired(headers: list[Entry], results: list[Entry]) -> list[Entry]:
     ended: Counter[float] = Counter()
     waiting: list[float] = []
     paired: list[Entry] = []
-    for entry in sorted(headers + results, key=lambda entry: entry.line):
+    for entry in sorted(headers + results, key=_line):
         if not entry.names:
             begun[by_epoch(entry)] += 1
             waiting = sorted({*waiting, by_epoch(entry)})

@@ -18,6 +18,7 @@ from tracker.readers.logs.values import (
     whole_number,
 )
 from tracker.readers.source import SourceFile
+from tracker.records import NS_PER_S
 
 ITERATION = re.compile(r"iteration\s+(\d{1,12})\s*/\s*(\d{1,12})\s*\|")
 VALIDATION = re.compile(r"\b(validation|test) (?:loss|results) at (?:iteration (\d{1,12})|the end)")
@@ -84,7 +85,9 @@ class Megatron(Grammar):
             launch.asides.append(aside)
 
     def _hear_iteration(self, line: Line, found: re.Match[str]) -> None:
-        values = fields_in(line.text[found.end() - 1 :])
+        # GPT-NeoX puts its throughput before the iteration.
+        is_neox = line.text.startswith("samples/sec")
+        values = fields_in(f"|{line.text}" if is_neox else line.text[found.end() - 1 :])
         seconds = seconds_in(values.get("elapsed_time_per_iteration_ms"), per_second=1000)
         if seconds is None:
             seconds = seconds_in(values.get("elapsed_time_per_iteration_s"))
@@ -189,3 +192,7 @@ def _add_times(run: LogRun, opening: dict[str, int | None], closing: dict[str, i
         if opening.get(INITIALISED) is not None:
             run.add_phase("init", None, opening[INITIALISED], start)
         run.add_phase("train", None, start, end)
+        if run.steps and (last_step_at := run.steps[-1].ended_at):
+            # Iteration times leave out evaluation and checkpoints, which are paid for too.
+            in_steps_s = sum(steps.covered * steps.mean_s for steps in run.steps)
+            run.facts.duration_s = max(in_steps_s, ((end or last_step_at) - start) / NS_PER_S)

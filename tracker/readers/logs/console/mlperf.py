@@ -7,6 +7,7 @@ from tracker.readers.logs.console.grammar import Grammar, Line
 from tracker.readers.logs.console.mlperf_run import SAME_MOMENT_NS, Event, run_of
 from tracker.readers.logs.run import LogRun
 from tracker.readers.logs.values import length
+from tracker.readers.printed import left_out
 from tracker.readers.source import SourceFile
 from tracker.records import NS_PER_S
 
@@ -38,11 +39,8 @@ class MlPerf(Grammar):
 
     def runs(self) -> list[LogRun]:
         runs = [run_of(attempt.events) for attempt in self._attempts if attempt.is_a_run()]
-        if runs and self._damaged:
-            runs[-1].warnings.append(
-                f"{len(self._damaged)} MLLOG event(s) were cut off or damaged and left out, "
-                f"the first on line {self._damaged[0]}."
-            )
+        if runs:
+            runs[-1].warnings += left_out(self._damaged)
         return runs
 
 

@@ -16,6 +16,7 @@ from tracker.readers.logs.console.mixing import mixed
 from tracker.readers.logs.console.mlperf import MlPerf
 from tracker.readers.logs.documents import NOT_A_LOG
 from tracker.readers.logs.run import LogRun
+from tracker.readers.printed import without_colours
 from tracker.readers.reading import Reader, Reading
 from tracker.readers.source import SourceFile
 
@@ -34,7 +35,6 @@ GRAMMARS: list[type[Grammar]] = [
 # Output can open with any amount of shell chatter, so files with these names are read to the end.
 LOG_NAME = re.compile(r"\.(log|out|err|txt|[oe]\d+)\b|^(std(out|err)|log|output)\b", re.I)
 JSON_DOCUMENT = re.compile(r'\s*(\[\s*)?\{\s*"')
-COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # From srun, torchrun, mpirun and pdsh: `3: `, `[rank3]:`, `[1,3]<stdout>:`, `node-7: `.
 LAUNCHER_PREFIX = re.compile(
     r"(?:[a-z][\w.-]*\d[\w.-]*: +|\d+(?:\.\d+){3}: +)?"
@@ -98,6 +98,8 @@ class _Listener:
 
     def hear(self, batch: list[str]) -> None:
         """Searching a whole batch first spares most lines from being looked at one by one."""
+        # Output that was copied from a web page has no-break spaces.
+        batch = [text.replace("\xa0", " ") for text in batch]
         joined = "".join(batch)
         first = self._lines_heard + 1
         for grammar in self._grammars:
@@ -120,10 +122,9 @@ def _holding(triggers: tuple[str, ...], batch: list[str], joined: str) -> list[i
 
 
 def _cleaned(number: int, text: str) -> Line:
-    if "\x1b" in text:
-        text = COLOURS.sub("", text)
+    text = without_colours(text)
     as_printed = text.rstrip()
-    text = text.strip(" \t\r\n\b\0\ufeff\xa0")
+    text = text.strip(" \t\r\n\b\0\ufeff")
     prefix = LAUNCHER_PREFIX.match(text)
     assert prefix
     rank = int(prefix[prefix.lastindex]) if prefix.lastindex else None
