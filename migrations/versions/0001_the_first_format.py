@@ -34,8 +34,10 @@ def upgrade() -> None:
         sa.Column("deleted_run_id", sa.String(), nullable=False),
         sa.Column("experiment", sa.String(), nullable=True),
         sa.Column("path", sa.String(), nullable=True),
+        sa.Column("part", sa.BigInteger(), nullable=True),
         sa.Column("sha256", sa.String(), nullable=True),
         sa.Column("bytes", sa.BigInteger(), nullable=True),
+        sa.Column("first_ns", sa.BigInteger(), nullable=True),
         schema="store",
     )
     op.create_table(
