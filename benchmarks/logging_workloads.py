@@ -80,13 +80,15 @@ def loader_mlflow(folder: str) -> Callable[[], Sized]:
 
 
 def loader_trackio(_folder: str) -> Callable[[], Sized]:
-    from trackio.sqlite_storage import SQLiteStorage as storage
+    """One query on its database, which is far quicker than its call for each run."""
+    import sqlite3
 
-    return lambda: [
-        each
-        for run in storage.get_runs("study")
-        for each in storage.get_metric_values("study", run, NAMES[0])
-    ]
+    from trackio.sqlite_storage import SQLiteStorage
+
+    path = SQLiteStorage.get_project_db_path("study")
+    value = f"json_extract(cast(metrics as text), '$.{NAMES[0]}')"
+    query = f"select run_name, step, {value} as value from metrics where value is not null"
+    return lambda: sqlite3.connect(path).execute(query).fetchall()
 
 
 def print_load_seconds(load: Callable[[], Sized], runs: int) -> None:

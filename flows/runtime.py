@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
 from prefect import Flow, get_client
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 from prefect.states import State
 from prefect.task_runners import ThreadPoolTaskRunner
@@ -17,6 +19,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 SERVER_START_S = 180
+DRAIN_S = 10
 THREADS_AT_MOST = 4
 
 log = logging.getLogger(__name__)
@@ -60,6 +63,9 @@ def _server() -> Iterator[None]:
         with temporary_settings({PREFECT_API_URL: server.api_url}):
             yield
     finally:
+        # Logs and task states are sent in the background, and would find the server gone.
+        APILogWorker.drain_all(timeout=DRAIN_S)
+        EventsWorker.drain_all(timeout=DRAIN_S)
         server.stop()
 
 
