@@ -106,6 +106,8 @@ class Sshd:
                     process.kill()
 
     def stop(self):
+        if self._process.poll() is not None:
+            return
         self._process.send_signal(signal.SIGSTOP)  # so that it accepts no more meanwhile
         self.drop_connections()
         self._process.kill()
