@@ -10,7 +10,8 @@ from paramiko.sftp import CMD_CLOSE, CMD_OPENDIR, CMD_READ, CMD_READDIR, CMD_STA
 
 # The most that OpenSSH sends in one reply. A server that sends less is asked for less.
 _REQUEST_BYTES = 255 * 1024
-_REQUESTS_IN_FLIGHT = 48
+# About 4 MB, twice what ssh keeps in flight. With 12 MB, large files stalled.
+_REQUESTS_IN_FLIGHT = 16
 
 
 class GulpingClient(paramiko.SFTPClient):
