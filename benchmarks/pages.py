@@ -1,7 +1,7 @@
 """Each page on a warehouse of 10,000 runs against one of 100, and a timeline of millions of spans.
 
 Both warehouses are copies of the demo's study, so every experiment grows a hundredfold. A time is
-the server's whole answer, from opening the snapshot to the HTML; nothing is cached between requests.
+the server's whole answer, from opening the snapshot to the HTML. No answer is cached.
 """
 
 import argparse
@@ -65,7 +65,8 @@ def multiply(study: Path, folder: Path, runs: int) -> Store:
             connection.execute(
                 f"""insert into store.{table}
                 select t.* replace (id as run_id{CHANGED.get(table, "")})
-                from store.{table} as t join copies on original = run_id order by copy, id, t.rowid"""
+                from store.{table} as t join copies on original = run_id
+                order by copy, id, t.rowid"""
             )
         for original, run_id in connection.execute("select original, id from copies").fetchall():
             if (files := folder / "spans" / original).exists():
@@ -104,19 +105,19 @@ def seconds(store: Store, page: str) -> float:
 
 
 def time_timeline(folder: Path, spans: int) -> list[list[object]]:
-    """Against fetching the spans' times from the view, which a browser would otherwise need."""
-    rows = duckdb.execute(
+    """Against fetching the drawn columns of every span, as a browser would otherwise need."""
+    rows = duckdb.sql(
         """select (i % 8)::integer as rank, 'kernel ' || i % 97 as name, true as is_work,
             if(i % 5 = 0, 'communication', 'compute') as kind, 'stream' as lane,
             i // 8 * 50_000 as start_ns, 10_000 + i * 7919 % 35_000 as duration_ns
         from range(?) as numbers(i)""",
-        [spans],
+        params=[spans],
     ).to_arrow_table()
     store, record = Store(folder), RunRecord("large", "large", "ingest")
     with store.staging() as scratch:
         record.bulk.append(write_bulk("spans", rows, scratch))
         save_runs(store, [record])
-    query = "select rank, start_ns, duration_ns from spans_of(?)"
+    query = "select rank, name, kind, phase, microbatch, start_ns, duration_ns from spans_of(?)"
     fetch_s = measure.seconds(lambda: store.table(query, [record.run_id]), times=1)
     windows = {"The whole run": {}, "Zoomed to 10 ms": {"from": 10**8, "to": 11 * 10**7}}
     times = {

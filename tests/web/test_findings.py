@@ -30,8 +30,8 @@ def test_epochs_are_priced_and_the_slow_one_is_named(study):
 
 def test_a_straggler_comes_first(warehouse, store, tmp_path):
     for rank in range(4):
-        # With the other 0.3 s, that is 0.6 s of compute against 0.4 s.
-        forward_us = 300_000 if rank == 2 else 100_000
+        # With the backward pass, that is 0.45 s against 0.3 s.
+        forward_us = 250_000 if rank == 2 else 100_000
         samples.rank_trace(tmp_path / "job", rank, world=4, forward_us=forward_us)
     warehouse.ingest(tmp_path / "job", run="job")
     assert findings_of(store, "job")[0] == "Rank 2 computes 1.5 times slower than its peers."

@@ -1,10 +1,10 @@
 """A query's result as CSV, JSON or Parquet, without holding all of it in memory."""
 
-import os
 from pathlib import Path
 from typing import TextIO
 
 from tracker.errors import UsageError
+from tracker.exports.drafts import replacing
 from tracker.results import Table, write_csv, write_json
 from tracker.store import Store
 from tracker.store.connections import describe
@@ -41,17 +41,10 @@ def save_query(store: Store, query: str, output: Path, output_format: str | None
             f"Cannot tell what to write to {output}. End its name in .csv, .json or .parquet, "
             "or give one of those as --format."
         )
-    output.parent.mkdir(parents=True, exist_ok=True)
-    is_device = output.exists() and not output.is_file()
-    draft = output if is_device else output.with_name(f".{output.name}.{os.getpid()}")
-    try:
+    with replacing(output) as draft:
         if output_format == "parquet":
             with querying(store, query) as connection:
                 connection.sql(query).to_parquet(str(draft.absolute()), compression="zstd")
         else:
             with draft.open("w", encoding="utf-8", newline="") as file:
                 stream_query(store, query, file, output_format)
-        draft.replace(output)
-    finally:
-        if not is_device:
-            draft.unlink(missing_ok=True)

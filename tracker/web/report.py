@@ -1,11 +1,11 @@
 """The pages as one HTML file that needs no server and no network."""
 
-import os
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 from tracker.errors import UsageError
+from tracker.exports.drafts import replacing
 from tracker.store import Store
 from tracker.store.connections import Connection, fetch_column
 from tracker.store.refs import resolve_all
@@ -40,15 +40,8 @@ def write_report(store: Store, refs: Sequence[str], output: Path) -> Path:
         scripts=[path.read_text("utf-8").replace("</script", r"<\/script") for path in scripts],
         written=cell(datetime.now(UTC)).text,
     )
-    output.parent.mkdir(parents=True, exist_ok=True)
-    is_device = output.exists() and not output.is_file()
-    draft = output if is_device else output.with_name(f".{output.name}.{os.getpid()}")
-    try:
+    with replacing(output) as draft:
         draft.write_text(html, encoding="utf-8")
-        draft.replace(output)
-    finally:
-        if not is_device:
-            draft.unlink(missing_ok=True)
     return output
 
 

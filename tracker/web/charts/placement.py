@@ -30,16 +30,11 @@ def placement_figure(nodes: Sequence[Row], routes: Sequence[Sequence[int]]) -> F
         "hoverinfo": "text",
         "showlegend": False,
     }
-    bands = [
-        {"type": "rect", "layer": "below", "fillcolor": "#f4f5f8", "line": {"width": 0}}
-        | {"xref": "paper", "x0": 0, "x1": 1, "y0": top - 0.5, "y1": bottom + 0.5}
-        for top, bottom in locations.values()
-    ]
     return style.figure(
         [*_route_lines(routes, places), dots],
         height=80 + round(min(depth, _NUMBERED_DEPTH) * 28),
         showlegend=len({route[0] for route in routes}) <= 12,
-        shapes=bands,
+        shapes=style.bands((top - 0.5, bottom + 0.5) for top, bottom in locations.values()),
         xaxis={"tickvals": stages, "ticktext": [f"stage {stage}" for stage in stages]}
         | {"range": [stages[0] - 0.3, stages[-1] + 0.3], "showgrid": False},
         yaxis={
@@ -64,8 +59,8 @@ def _laid_out(nodes: Sequence[Row]) -> tuple[dict[str, Place], dict[int, Place]]
         depth = max(map(len, stages.values()))
         locations[location] = top, top + depth - 1
         for stage, group in stages.items():
-            for index, node in enumerate(group):
-                places[node] = stage, top + (depth - len(group)) / 2 + index
+            for index, number in enumerate(group):
+                places[number] = stage, top + (depth - len(group)) / 2 + index
         top += depth + 0.2
     return locations, places
 

@@ -1,7 +1,7 @@
 """Colours, labels and axes that all charts share. The rest of the theme is in charts.js."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tracker.reports.units import shortened, time_unit
@@ -59,6 +59,13 @@ def row_axis(labels: Sequence[str]) -> dict[str, Any]:
         "showgrid": False,
         "fixedrange": True,
     }
+
+
+def bands(stretches: Iterable[tuple[float, float]]) -> list[dict[str, Any]]:
+    """Pale strips across a chart, each from one y to another. One shape draws quicker than many."""
+    path = "".join(f"M0,{top:g}L1,{top:g}L1,{bottom:g}L0,{bottom:g}Z" for top, bottom in stretches)
+    look = {"layer": "below", "fillcolor": "#f4f5f8", "line": {"width": 0}}
+    return [{"type": "path", "xref": "paper", "path": path, **look}] if path else []
 
 
 def figure(traces: Sequence[dict[str, Any]], height: int = 280, **layout: Any) -> Figure:

@@ -69,7 +69,7 @@ def timeline_figure(strips: Sequence[Strip], from_ns: int, to_ns: int) -> Figure
         showlegend=True,
         uniformtext={"minsize": 9, "mode": "hide"},
         annotations=titles,
-        shapes=[_lane(row) for row, text in enumerate(labels) if text],
+        shapes=style.bands((row - 0.42, row + 0.4) for row, text in enumerate(labels) if text),
         xaxis=x_axis | {"range": [from_ns / unit_ns, to_ns / unit_ns]},
         yaxis=style.row_axis(labels),
         meta={"unit_ns": unit_ns},
@@ -115,11 +115,6 @@ def _described(bar: Row) -> str:
     if bar["spans"] > 1:
         lines.append(f"the longest of {bar['spans']:,} spans")
     return "<br>".join(lines)
-
-
-def _lane(row: int) -> Row:
-    box = {"xref": "paper", "x0": 0, "x1": 1, "y0": row - 0.42, "y1": row + 0.4}
-    return box | {"type": "rect", "layer": "below", "fillcolor": "#f4f5f8", "line": {"width": 0}}
 
 
 def _title(text: str, row: int) -> Row:

@@ -76,15 +76,16 @@ def _grid(title: str, table: Table, links: dict[str, str]) -> Grid:
             return Cell(value, links.get(value))
         return exact(value) if are_parameters else cell(value, name)
 
+    columns: list[str | Cell] = [heading(first)]
     if is_by_column:
-        columns = [heading(first), *(Cell(name, links.get(name)) for name in table.columns[1:])]
+        columns += [Cell(name, links.get(name)) for name in table.columns[1:]]
         rows = [
             [Cell(name if are_parameters else heading(name))]
             + [exact(value) if are_parameters else cell(value, name) for value in values]
             for name, *values in table.rows
         ]
     else:
-        columns = [heading(first), *map(str if are_parameters else heading, table.columns[1:])]
+        columns += table.columns[1:] if are_parameters else map(heading, table.columns[1:])
         rows = [list(map(written, row, table.columns)) for row in table.rows]
     is_long = are_parameters and is_by_column and len(rows) > OPEN_ROWS
     return Grid(columns, rows, f"{len(rows):,} parameters" * is_long, is_folded=is_long)

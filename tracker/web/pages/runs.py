@@ -60,7 +60,10 @@ class RunList:
 
 def runs_page(connection: Connection, arguments: Arguments, ticked: Sequence[str] = ()) -> RunList:
     search = Search(
-        *(arguments.get(name, "") for name in ("q", "experiment", "status", "origin")),
+        text=arguments.get("q", ""),
+        experiment=arguments.get("experiment", ""),
+        status=arguments.get("status", ""),
+        origin=arguments.get("origin", ""),
         sort=arguments.get("sort") or Search.sort,
         descending=arguments.get("order") != "asc",
         page=integer(arguments, "page") or 1,

@@ -82,7 +82,7 @@ def schedules_page(connection: Connection, arguments: Arguments) -> Page:
 def _labels(plans: list[Row]) -> dict[str, str]:
     labels = {}
     for plan in plans:
-        made = _MAKERS.get(plan["made_by"], plan["name"])
+        made = _MAKERS.get(plan["made_by"]) or plan["name"]
         seed = "" if plan["seed"] is None else f", seed {plan['seed']}"
         parts = [experiment_cell(plan).text, made + seed, counted(plan["schedules"], "schedule")]
         labels[plan["plan_id"]] = " · ".join([*parts, cell(plan["added_at"]).text])
