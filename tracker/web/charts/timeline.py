@@ -1,5 +1,6 @@
 """Ranks as rows and their work as bars, for one run or several on one axis."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -57,14 +58,17 @@ def timeline_figure(strips: Sequence[Strip], from_ns: int, to_ns: int) -> Figure
             placed = {"row": rows[bar["rank"]], "start_ns": bar["start_ns"] - strip.zero_ns}
             groups[_look(bar)].append(bar | placed)
 
+    is_crowded = len(labels) > 24
+    # Measuring labels is most of the browser's work, and low rows have no room for them.
+    labelled_ns = math.inf if is_crowded else LABELLED_SHARE * (to_ns - from_ns)
     traces: list[dict[str, Any]] = []
     for look in sorted(groups, key=lambda look: (list(COLOURS).index(look[0]), look[1])):
         is_first = not traces or traces[-1]["legendgroup"] != look[0]
-        trace = _trace(*look, groups[look], unit_ns, to_ns - from_ns)
+        trace = _trace(*look, groups[look], unit_ns, labelled_ns)
         traces.append(trace | {"showlegend": is_first})
     return style.figure(
         traces,
-        height=80 + len(labels) * (40 if len(labels) <= 8 else 28 if len(labels) <= 24 else 20),
+        height=80 + len(labels) * (20 if is_crowded else 28 if len(labels) > 8 else 40),
         barmode="overlay",
         showlegend=True,
         uniformtext={"minsize": 9, "mode": "hide"},
@@ -81,7 +85,7 @@ def _look(bar: Row) -> tuple[str, float]:
     return bar["phase"] if by_phase else bar["kind"], TINTS[(bar["microbatch"] or 0) % len(TINTS)]
 
 
-def _trace(name: str, tint: float, bars: list[Row], unit_ns: float, window_ns: int) -> Row:
+def _trace(name: str, tint: float, bars: list[Row], unit_ns: float, labelled_ns: float) -> Row:
     offset, width = (0.2, 0.2) if bars[0]["track"] == "transfers" else (-0.42, 0.62)
     trace = {
         "type": "bar",
@@ -98,9 +102,7 @@ def _trace(name: str, tint: float, bars: list[Row], unit_ns: float, window_ns: i
         "hovertext": [_described(bar) for bar in bars],
         "hoverinfo": "text",
     }
-    numbers = [
-        bar["microbatch"] if bar["length_ns"] > LABELLED_SHARE * window_ns else None for bar in bars
-    ]
+    numbers = [bar["microbatch"] if bar["length_ns"] > labelled_ns else None for bar in bars]
     if bars[0]["track"] == "compute" and any(number is not None for number in numbers):
         trace["text"] = ["" if number is None else str(number) for number in numbers]
         trace |= {"textposition": "inside", "insidetextanchor": "middle", "textangle": 0}
