@@ -16,6 +16,15 @@ class BadFileError(TrackerError):
     """A file of a known kind that cannot be read. Whoever reports it adds the file's path."""
 
 
+def require_utf8(*texts: str | None) -> None:
+    """Python lets an argument's stray bytes through, and DuckDB does not."""
+    for text in texts:
+        try:
+            (text or "").encode()
+        except UnicodeEncodeError:
+            raise UsageError(f"{text!a:.200} is not valid UTF-8. Spell it another way.") from None
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, with a leading space, or nothing."""
     by_folded = {choice.casefold(): choice for choice in choices}

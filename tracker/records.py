@@ -104,6 +104,9 @@ class RunRecord:
         if len(rows):
             self.tables.setdefault(table, []).append(rows)
 
+    def rows(self, table: str) -> list[Row]:
+        return [row for rows in self.tables.get(table, []) for row in as_dicts(rows)]
+
 
 def as_dicts(rows: Rows) -> list[Row]:
     return rows if isinstance(rows, list) else rows.to_pylist()

@@ -202,3 +202,62 @@ def test_a_deleted_run_comes_back_only_by_hand(warehouse, store, folder):
     assert scheduled_pass(store, folder).added == []
     assert warehouse.ingest(folder).added == ["a"]
     assert warehouse.check().empty
+
+
+def test_a_deleted_trace_stays_away_when_it_grows_or_gains_a_rank(warehouse, store, folder):
+    rank_trace(folder, 0)
+    scheduled_pass(store, folder)
+    warehouse.delete("default")
+
+    pipeline_trace(folder, steps=3)
+    assert scheduled_pass(store, folder).added == []
+    pipeline_trace(folder, start_us=START_US + 10**11)
+    assert len(scheduled_pass(store, folder).added) == 1
+
+
+def test_a_deleted_log_stays_away_when_it_is_moved(warehouse, store, folder):
+    epoch_log(folder / "old/a.txt")
+    gpu_monitor(folder / "old/gpu.csv")
+    scheduled_pass(store, folder)
+    warehouse.delete("default")
+    shutil.move(folder / "old", folder / "new")
+
+    assert scheduled_pass(store, folder).added == []
+    epoch_log(folder / "new/a.txt", [5])
+    assert scheduled_pass(store, folder).added == ["new"]
+
+
+def test_one_deleted_run_of_a_file_with_several_stays_away(warehouse, store, folder, corpus):
+    folder.mkdir()
+    shutil.copy(corpus / "schedules/published-20-nodes.json", folder)
+    scheduled_pass(store, folder)
+    warehouse.delete("published-20-nodes-baseline")
+
+    again = scheduled_pass(store, folder)
+    assert (again.added, len(again.unchanged)) == ([], 3)
+
+
+def test_a_moved_job_with_a_late_rank_is_still_one_run(warehouse, ask, folder):
+    warehouse.ingest(rank_trace(folder / "old", 0))
+    shutil.move(folder / "old", folder / "new")
+    rank_trace(folder / "new", 1)
+
+    warehouse.ingest(folder)
+    warehouse.ingest(rank_trace(folder / "copy", 1))
+
+    assert ask("select ranks from runs") == [(2,)]
+    assert ask("select count(*) from spans") == [(12,)]
+    assert ask("select distinct parse_dirpath(path) from sources") == [(str(folder / "new"),)]
+
+
+def test_naming_a_run_whose_log_has_grown_renames_it(warehouse, ask, folder):
+    warehouse.ingest(epoch_log(folder / "a.txt", [60], total=False))
+    warehouse.ingest(epoch_log(folder / "a.txt", [60, 60]), run="named")
+    assert ask("select run, duration_s from runs") == [("named", 120)]
+
+
+def test_the_first_of_two_jobs_under_one_name_can_still_grow(warehouse, ask, folder):
+    warehouse.ingest(epoch_log(folder / "a.txt", [60], total=False), run="job")
+    warehouse.ingest(epoch_log(folder / "b.txt", [5]), run="job")
+    warehouse.ingest(epoch_log(folder / "a.txt", [60, 60]), run="job")
+    assert ask("select run, duration_s from runs order by 1") == [("job", 120), ("job-2", 5)]

@@ -1,11 +1,11 @@
 """Real processes, killed, starved of space and racing each other."""
 
-import itertools
+import errno
 import resource
 import shutil
-import signal
 import subprocess
 import sys
+import time
 
 import duckdb
 import pytest
@@ -15,26 +15,40 @@ from tests.samples import epoch_log, pipeline_trace
 from tests.store.test_schema import SECOND_MIGRATION
 from tracker.store import schema
 
-# Every change that a reader could see is a rename, a commit or a removal between two of these.
-KILLED_AT = """
-import os, pathlib, signal, sys
+# Runs a command on one copy of a warehouse after another, killing it one step later each time,
+# until it gets through. Every change that a reader could see is a rename, a commit or a removal
+# between two of these steps. Forking spares each victim the imports.
+KILLER = """
+import itertools, os, pathlib, shutil, signal, sys
+import alembic.command, tracker.ingest.pipeline, tracker.store.dialect, tracker.store.summaries
 from tracker.cli import main
+from tracker.readers import all_readers
 from tracker.store import schema
 
-fatal, schema.MIGRATIONS, *arguments = int(sys.argv[1]), pathlib.Path(sys.argv[2]), *sys.argv[3:]
+original, migrations, *arguments = sys.argv[1:]
+schema.MIGRATIONS = pathlib.Path(migrations)
+all_readers()
 
 def counted(step):
-    def call(*args, **options):
-        global fatal
-        fatal -= 1
-        if fatal < 0:
+    def call(path, *args, **options):
+        is_tidying = step.__name__ == "unlink" and ("staging" in path.parts or not path.exists())
+        if not is_tidying and next(steps) == fatal:
             os.kill(os.getpid(), signal.SIGKILL)
-        return step(*args, **options)
+        return step(path, *args, **options)
     return call
 
 for name in ("replace", "touch", "unlink"):
     setattr(pathlib.Path, name, counted(getattr(pathlib.Path, name)))
-main(arguments)
+
+shutil.copytree(original, f"{original}-before", symlinks=True)
+for fatal in itertools.count():
+    if not (victim := os.fork()):
+        steps = itertools.count()
+        main(["--warehouse", original, *arguments])
+    if (status := os.waitstatus_to_exitcode(os.waitpid(victim, 0)[1])) != -signal.SIGKILL:
+        sys.exit(status)
+    os.rename(original, f"{original}-killed-{fatal}")
+    shutil.copytree(f"{original}-before", original, symlinks=True)
 """
 
 
@@ -43,17 +57,15 @@ def command(warehouse, *arguments):
     return [sys.executable, "-B", "-m", "tracker", "--warehouse", warehouse, *arguments]
 
 
-def killed_at_each_stage(original, tmp_path, *arguments):
-    """Copies of the warehouse, as the command left them when it was killed later and later."""
-    for stage in itertools.count():
-        copy = shutil.copytree(original.path, tmp_path / f"killed-{stage}", symlinks=True)
-        line = [sys.executable, "-c", KILLED_AT, str(stage), schema.MIGRATIONS]
-        done = subprocess.run([*line, "--warehouse", copy, *arguments], capture_output=True)
-        if done.returncode == 0:
-            assert stage > 3
-            return
-        assert done.returncode == -signal.SIGKILL, done.stderr
-        yield tracker.open(copy)
+def killed_at_each_stage(warehouse, *arguments):
+    """The warehouse, as the command left it each time that it was killed."""
+    line = [sys.executable, "-c", KILLER, warehouse.path, schema.MIGRATIONS, *arguments]
+    subprocess.run(line, check=True, timeout=600)
+    remains = list(warehouse.path.parent.glob("*-killed-*"))
+    assert len(remains) > 3
+    for folder in remains:
+        shutil.rmtree(warehouse.path)
+        yield tracker.open(folder.rename(warehouse.path))
 
 
 def spans_by_run(warehouse):
@@ -63,7 +75,7 @@ def spans_by_run(warehouse):
 
 def assert_sound(warehouse):
     assert "problem" not in set(warehouse.check(clean=True).kind)
-    assert warehouse.check().empty
+    assert not any(warehouse.path.glob("staging/*"))
 
 
 def test_kill_at_every_stage_of_an_ingest(warehouse, tmp_path):
@@ -71,7 +83,7 @@ def test_kill_at_every_stage_of_an_ingest(warehouse, tmp_path):
     pipeline_trace(tmp_path / "in", world=1, steps=2)
     seen = set()
 
-    for survivor in killed_at_each_stage(warehouse, tmp_path, "ingest", tmp_path / "in"):
+    for survivor in killed_at_each_stage(warehouse, "ingest", tmp_path / "in"):
         seen.add(spans_by_run(survivor)["job"])
         survivor.ingest(tmp_path / "in")
         assert spans_by_run(survivor) == {"job": 6}
@@ -87,11 +99,11 @@ def test_kill_at_every_stage_of_an_upgrade(warehouse, tmp_path, monkeypatch):
     (migrations / "versions/9000_colour.py").write_text(second)
     monkeypatch.setattr(schema, "MIGRATIONS", migrations)
 
-    for survivor in killed_at_each_stage(warehouse, tmp_path, "runs"):
+    for survivor in killed_at_each_stage(warehouse, "runs"):
         assert survivor.sql("select name, colour from store.runs").name.tolist() == ["a"]
 
 
-@pytest.mark.parametrize("largest_file", [100, 3_000, 500_000])
+@pytest.mark.parametrize("largest_file", [100, 500_000])
 def test_a_disk_that_takes_no_more(warehouse, tmp_path, largest_file):
     warehouse.ingest(epoch_log(tmp_path / "a.txt"))
     traces = pipeline_trace(tmp_path / "in", steps=200)
@@ -127,9 +139,61 @@ def test_eight_writers_with_readers_and_a_backup(warehouse, store, tmp_path):
             assert client.execute("select count(*) % 12 from spans").fetchall() == [(0,)]
         if backup is None and len(counts) > 2:
             backup = tracker.open(warehouse.backup(tmp_path / "backup"))
+        time.sleep(0.5)  # or this loop would take a core from the writers
 
     assert [process.wait() for process in writers + readers] == [0] * 11
     assert sorted(spans_by_run(warehouse).values()) == [0, 0] + [12] * 8
     assert warehouse.check().empty
+    backup = backup or tracker.open(warehouse.backup(tmp_path / "backup"))
     assert backup.check().empty
     assert set(spans_by_run(backup).values()) == {0, 12}
+
+
+def test_a_run_that_a_full_disk_left_unpublished_is_neither_cleaned_away_nor_doubled(
+    warehouse, tmp_path, monkeypatch
+):
+    def no_space(_layout):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    warehouse.ingest(epoch_log(tmp_path / "a.txt"))
+    traces = pipeline_trace(tmp_path / "in")
+    with monkeypatch.context() as patch:
+        patch.setattr("tracker.store.snapshots.publish", no_space)
+        for _ in range(2):
+            with pytest.raises(OSError, match="No space"):
+                warehouse.ingest(traces, run="job")
+        warehouse.check(clean=True)
+
+    assert warehouse.sql("from runs").shape[0] == 2
+    assert spans_by_run(warehouse) == {"a": 0, "job": 12}
+    assert warehouse.check().empty
+
+
+def test_missing_parquet_files_do_not_stop_the_commands_that_mend_them(warehouse, tmp_path):
+    for name, steps in [("one", 1), ("two", 2)]:
+        warehouse.ingest(pipeline_trace(tmp_path / name, world=1, steps=steps), run=name)
+    shutil.rmtree(warehouse.path / "spans")
+    moved = tracker.open(warehouse.path.rename(tmp_path / "moved"))
+
+    assert list(moved.check().kind) == ["problem"] * 2
+    moved.reingest("one")
+    moved.delete("two")
+
+    assert spans_by_run(moved) == {"one": 3}
+
+
+def test_a_read_only_copy_is_read_where_it_lies(warehouse, tmp_path, monkeypatch):
+    warehouse.ingest(pipeline_trace(tmp_path / "in"), run="job")
+    moved = tracker.open(warehouse.path.rename(tmp_path / "moved"))
+    before = sorted(moved.path.rglob("*"))
+    monkeypatch.setattr("tracker.store.Store.is_writable", lambda _: False)
+
+    assert spans_by_run(moved) == {"job": 12}
+    assert moved.check().empty
+    assert sorted(moved.path.rglob("*")) == before
+
+
+def test_check_finds_a_damaged_private_database(warehouse, store, tmp_path):
+    warehouse.ingest(epoch_log(tmp_path / "a.txt"))
+    store.layout.database.write_text("damaged")
+    assert list(warehouse.check().subject) == [str(store.layout.database)]

@@ -9,16 +9,30 @@ from tracker.store import Store
 from tracker.store.writer import save_runs
 
 
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("original")
+    warehouse = tracker.open(folder / "warehouse")
+    warehouse.ingest(pipeline_trace(folder / "in/job"), run="job", instance="p3.2xlarge")
+    warehouse.ingest(epoch_log(folder / "in/log.txt", [1800, 1800]), experiment="logs")
+    shutil.rmtree(folder / "in")
+    return warehouse
+
+
 @pytest.fixture
-def filled(warehouse, tmp_path):
-    warehouse.ingest(pipeline_trace(tmp_path / "in/job"), run="job", instance="p3.2xlarge")
-    warehouse.ingest(epoch_log(tmp_path / "in/log.txt", [1800, 1800]), experiment="logs")
+def filled(warehouse, original, tmp_path):
+    """Two runs, with copies of their files in `tmp_path/in`."""
+    pipeline_trace(tmp_path / "in/job")
+    epoch_log(tmp_path / "in/log.txt", [1800, 1800])
+    shutil.rmtree(warehouse.path)
+    shutil.copytree(original.path, warehouse.path, symlinks=True)
     return warehouse
 
 
 def contents(warehouse):
     views = ("runs", "spans", "epochs", "rank_utilisation", "steps")
-    return [warehouse.sql(f"from {view} order by all").to_csv() for view in views]
+    with Store(warehouse.path).reading() as connection:
+        return [connection.execute(f"from {view} order by all").fetchall() for view in views]
 
 
 def test_edit(filled, cli, ask):
@@ -165,3 +179,17 @@ def test_export_files_gives_back_the_bytes_and_overwrites_nothing(filled, cli, t
     mine = written(tmp_path / "out/log.txt", "mine")
     assert cli("export", "files", "log", "--output", tmp_path / "out").exit_code == 1
     assert mine.read_text() == "mine"
+
+
+def test_merging_again_brings_what_has_grown_and_keeps_our_edits(warehouse, tmp_path, ask):
+    theirs = tracker.open(tmp_path / "theirs")
+    theirs.set_price("our-box", 3600.0)
+    theirs.ingest(pipeline_trace(tmp_path / "in", steps=1), run="job", instance="our-box")
+    warehouse.ingest(theirs.path)
+    warehouse.edit("job", name="mine", tags=["keep"], instance_count=2)
+    theirs.ingest(pipeline_trace(tmp_path / "in", steps=3))
+
+    assert len(warehouse.ingest(theirs.path).updated) == 1
+    assert ask("select run, tags, cost_usd from runs") == [("mine", ["keep"], pytest.approx(6))]
+    assert ask("select count(*) from spans") == [(18,)]
+    assert "problem" not in set(warehouse.check().kind)

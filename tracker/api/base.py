@@ -20,7 +20,7 @@ class WarehouseBase:
 
     def _store(self) -> Store:
         """The store, once it has taken in whatever training scripts have logged since."""
-        if any(self.path.glob("journals/*")) and os.access(self.path, os.W_OK):
+        if any(self.path.glob("journals/*")) and self._folder.is_writable():
             from tracker.ingest.journals import take_in
 
             take_in(self._folder)

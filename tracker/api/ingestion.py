@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
@@ -11,6 +12,8 @@ from tracker.api.base import WarehouseBase
 
 if TYPE_CHECKING:
     from tracker.ingest.summary import IngestSummary
+
+log = logging.getLogger(__name__)
 
 
 class IngestionMethods(WarehouseBase):
@@ -35,7 +38,7 @@ class IngestionMethods(WarehouseBase):
         A bad file raises nothing: the rest are kept, and the summary's `failed` gives its cause.
         """
         from tracker.ingest.options import IngestOptions
-        from tracker.ingest.paths import ingest_paths
+        from tracker.ingest.paths import ingest_paths, warehouse_at
         from tracker.ingest.pipeline import ingest
 
         options = IngestOptions(
@@ -51,6 +54,8 @@ class IngestionMethods(WarehouseBase):
             name_pattern=name_pattern,
         )
         given = [p for each in paths for p in ([each] if isinstance(each, str | Path) else each)]
+        if options != IngestOptions() and any(warehouse_at(Path(path)) for path in given):
+            log.warning("Options do not apply to a warehouse's runs. Use `tracker edit` on them.")
         store = self._store()
         if prefect or dask:
             from tracker.flows.ingestion import run_ingestion

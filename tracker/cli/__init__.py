@@ -80,6 +80,9 @@ class LazyGroup(click.Group):
             raise  # click ends quietly when a pager or `head` has had enough
         except OSError as error:
             raise click.ClickException(_describe(error)) from error
+        except Exception as error:
+            _explain_database_error(error)
+            raise
 
 
 class _Messages(logging.Handler):
@@ -101,6 +104,18 @@ def _describe(error: OSError) -> str:
         f"{place}{error.strerror or error}. Check the path, its permissions and the free space, "
         "then repeat the command."
     )
+
+
+def _explain_database_error(error: Exception) -> None:
+    import duckdb
+
+    if isinstance(error.__cause__ or error, KeyboardInterrupt | duckdb.InterruptException):
+        raise click.Abort from error
+    if isinstance(error, duckdb.Error) and not os.environ.get("TRACKER_DEBUG"):
+        raise click.ClickException(
+            f"{error}\nCheck the free space and memory, and run `tracker check`. If all is well, "
+            "please report this."
+        ) from error
 
 
 @click.group(

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import signal
 import sys
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,7 +22,8 @@ log = logging.getLogger(__name__)
 TABLE_ROWS = 10_000
 
 
-@click.command()
+# A query may start with a comment, which looks like an option.
+@click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("query")
 @click.option(
     "--format",
@@ -38,6 +41,7 @@ def sql(warehouse: Warehouse, query: str, output_format: str | None, output: Pat
     \b
     Example: tracker sql "select run, cost_usd from runs order by cost_usd desc"
     """
+    _end_at_once_on_interrupt()
     warn_if_absent(warehouse)
     store, text = warehouse._store(), sys.stdin.read() if query == "-" else query
     if output:
@@ -49,3 +53,10 @@ def sql(warehouse: Warehouse, query: str, output_format: str | None, output: Pat
         print_rows(table)
         if has_more:
             log.warning("These are the first %d rows. --format csv prints them all.", TABLE_ROWS)
+
+
+def _end_at_once_on_interrupt() -> None:
+    """While DuckDB waits for a query's rows, Python's own handler for Ctrl-C never gets to run."""
+    if threading.current_thread() is threading.main_thread():
+        earlier = signal.signal(signal.SIGINT, signal.SIG_DFL)
+        click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGINT, earlier))

@@ -44,11 +44,11 @@ def _read(
 ) -> IngestSummary:
     if source.hosts:
         return _read_hosts(store, source, ingest)
-    is_pattern = source.path.startswith("/") and glob.escape(source.path) != source.path
+    is_pattern = source.path.startswith("/") and glob.has_magic(source.path)
     if is_pattern and not Path(source.path).exists() and not glob.glob(source.path, recursive=True):  # noqa: PTH207
         log.warning("Nothing matches %s yet.", source.path)
         return IngestSummary()
-    return ingest_paths(store, [source.path], ingest)
+    return ingest_paths(store, [source.path], ingest, scheduled=True)
 
 
 def _read_hosts(

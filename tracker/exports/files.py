@@ -13,7 +13,7 @@ def export_files(store: Store, ref: str, output: Path) -> list[Path]:
     run_ids = resolve_runs(store, ref)
     sources = store.rows(
         "select run, name, sha256 from sources "
-        "where run_id in (select unnest(?::varchar[])) and sha256 is not null order by all",
+        "where run_id = any(?) and sha256 is not null order by all",
         [run_ids],
     )
     if not sources:

@@ -1,18 +1,18 @@
 """Merging what a run's files say into one record."""
 
 import itertools
-from collections.abc import Iterable
 
 from tracker.ingest.clocks import put_on_one_clock
 from tracker.ingest.options import IngestOptions
+from tracker.ingest.precedence import strength, strongest
+from tracker.ingest.timing import set_times
 from tracker.number_lists import number_ranges
 from tracker.readers import Reading
-from tracker.records import NS_PER_S, Facts, Row, RunRecord, Status, as_dicts
+from tracker.records import Facts, Row, RunRecord, Status, as_dicts
 
 # Tables that several files may each give in full, and the column that tells their rows apart.
 _KEYS = {"epochs": "epoch", "phases": "started_at", "logged_steps": "step"}
 _WORST_FIRST: list[Status] = ["failed", "running", "incomplete", "finished"]
-_WEAKEST_ROLE_FIRST = ["context", "monitor", "trace", "log", "schedule"]
 # Beyond this a world size is a fault in the file, not a job.
 _RANKS_AT_MOST = 2**20
 
@@ -22,23 +22,11 @@ def assemble(
 ) -> None:
     given_start = options.started_ns()
     record.warnings += put_on_one_clock(readings, options.timezone, given_start or file_time_ns)
-    readings = sorted(readings, key=_strength)
+    readings = sorted(readings, key=strength)
     record.found = _merged_facts(record.found, readings)
     _number_ranks(record, [reading for reading in readings if reading.role == "trace"])
     _merge_tables(record, readings[::-1])
-    _set_duration(record, readings)
-    _set_start(record.found, readings, given_start, file_time_ns)
-    _lay_epochs_end_to_end(record)
-
-
-def _strength(reading: Reading) -> tuple[int, int]:
-    return _WEAKEST_ROLE_FIRST.index(reading.role), reading.authority
-
-
-def _strongest(readings: Iterable[Reading]) -> list[Reading]:
-    candidates = list(readings)
-    top = max(map(_strength, candidates), default=None)
-    return [reading for reading in candidates if _strength(reading) == top]
+    set_times(record, readings, given_start, file_time_ns)
 
 
 def _merged_facts(facts: Facts, readings: list[Reading]) -> Facts:
@@ -50,7 +38,7 @@ def _merged_facts(facts: Facts, readings: list[Reading]) -> Facts:
     facts.hosts = list(dict.fromkeys(hosts)) or None
     with_status = [reading for reading in _not_resumed(readings) if reading.facts.status]
     traces = [reading for reading in with_status if reading.role == "trace"]
-    statuses = {reading.facts.status for reading in _strongest(with_status) + traces}
+    statuses = {reading.facts.status for reading in strongest(with_status) + traces}
     facts.status = next((status for status in _WORST_FIRST if status in statuses), None)
     return facts
 
@@ -92,7 +80,7 @@ def _merge_tables(record: RunRecord, readings: list[Reading]) -> None:
     for table in dict.fromkeys(name for reading in readings for name in reading.tables):
         givers = [reading for reading in readings if len(reading.tables.get(table, ()))]
         if table in _KEYS and len(givers) > 1:
-            record.add(table, _one_row_per_key(record, table, _strongest(givers)))
+            record.add(table, _one_row_per_key(record, table, strongest(givers)))
         elif table == "metrics" and len({giver.rank for giver in givers}) < len(givers):
             record.add(table, _without_repeats(givers))
         else:
@@ -125,65 +113,3 @@ def _without_repeats(givers: list[Reading]) -> list[Row]:
         rows += [row for key, row in keyed if key not in earlier]
         earlier.update(key for key, _ in keyed)
     return rows
-
-
-def _set_duration(record: RunRecord, readings: list[Reading]) -> None:
-    timed = _strongest(reading for reading in readings if reading.facts.duration_s is not None)
-    if len(timed) > 1:
-        epochs = [row for rows in record.tables.get("epochs", []) for row in as_dicts(rows)]
-        # Undated logs of a resumed job seem to overlap, but their epochs cannot.
-        in_epochs_s = sum(row.get("duration_s") or 0 for row in epochs)
-        record.found.duration_s = max(in_epochs_s, _time_covered_s([each.facts for each in timed]))
-    elif not timed and all(reading.role in ("monitor", "context") for reading in readings):
-        on_one_clock = [reading for reading in readings if reading.clock == "utc"] or readings[:1]
-        ends = [
-            ns for each in on_one_clock for ns in (each.first_ns, each.last_ns) if ns is not None
-        ]
-        record.found.duration_s = (max(ends) - min(ends)) / NS_PER_S if len(set(ends)) > 1 else None
-
-
-def _time_covered_s(stretches: list[Facts]) -> float:
-    """Ranks overlap and count once. The pause before a restart does not count."""
-    if any(facts.started_at is None for facts in stretches):
-        return max(facts.duration_s or 0 for facts in stretches)
-    covered_ns = reached_ns = 0
-    for start_ns, seconds in sorted((f.started_at or 0, f.duration_s or 0) for f in stretches):
-        end_ns = start_ns + round(seconds * NS_PER_S)
-        covered_ns += max(0, end_ns - max(start_ns, reached_ns))
-        reached_ns = max(reached_ns, end_ns)
-    return covered_ns / NS_PER_S
-
-
-def _set_start(facts: Facts, readings: list[Reading], given: int | None, file_time: int) -> None:
-    dated = _strongest(
-        reading
-        for reading in readings
-        if _start_of(reading) is not None and not (given and reading.role == "monitor")
-    )
-    if dated:
-        facts.started_at = min(_start_of(reading) or 0 for reading in dated)
-        facts.started_at_source = dated[0].facts.started_at_source or "recorded"
-    elif given:
-        facts.started_at, facts.started_at_source = given, "given"
-    else:
-        facts.started_at, facts.started_at_source = file_time, "file time"
-
-
-def _start_of(reading: Reading) -> int | None:
-    return reading.facts.started_at or (reading.first_ns if reading.clock == "utc" else None)
-
-
-def _lay_epochs_end_to_end(record: RunRecord) -> None:
-    """Not from a file's time, which is nearer the run's end than its start."""
-    facts = record.found
-    epochs = [row for rows in record.tables.get("epochs", []) for row in as_dicts(rows)]
-    is_undated = all(row.get("started_at") is None for row in epochs)
-    if not (epochs and is_undated and facts.started_at) or facts.started_at_source == "file time":
-        return
-    start = facts.started_at
-    for row in epochs:
-        row["started_at"] = start
-        if row.get("duration_s") is None:
-            break
-        start += round(row["duration_s"] * NS_PER_S)
-    record.tables["epochs"] = [epochs]

@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tracker.ingest.commit import report
 from tracker.ingest.files import FoundFile, shown
 from tracker.ingest.options import IngestOptions
 from tracker.ingest.parts import Part
 from tracker.ingest.staging import StagedFile, StagingArea, in_batches, stage_here
-from tracker.ingest.summary import IngestSummary
-from tracker.ingest.workbench import Workbench, is_artifact, sources_of
+from tracker.ingest.summary import IngestSummary, report
+from tracker.ingest.workbench import Workbench, is_artifact
 from tracker.records import RunRecord
 from tracker.store import Store, kept
 from tracker.store.connections import fetch_column, fetch_rows
@@ -34,7 +33,7 @@ def deliver(store: Store, deliveries: Sequence[Delivery]) -> IngestSummary:
         area = StagingArea(folder, store.settings())
         staged = _stage(deliveries, area)
         bench = Workbench(store, area, staged.values())
-        with store.lock("ingest"):
+        with store.deciding():
             run_ids = [delivery.record.run_id for delivery in deliveries]
             earlier, deleted = _history(store, run_ids)
             records = [
@@ -47,7 +46,7 @@ def deliver(store: Store, deliveries: Sequence[Delivery]) -> IngestSummary:
     summary = IngestSummary()
     for record in records:
         (summary.updated if record.run_id in earlier else summary.added).append(record.name)
-        sources = sources_of(record)
+        sources = record.rows("sources")
         summary.failed |= {s["path"]: s["message"] for s in sources if s["status"] == "failed"}
     report(records, summary.failed)
     return summary
@@ -79,17 +78,12 @@ def _history(store: Store, run_ids: list[str]) -> tuple[dict[str, list[Part]], s
     """The files of the runs that are stored already, and which runs were deleted."""
     if not store.exists():
         return {}, set()
-    among = "in (select unnest(?::varchar[]))"
     with store.reading() as connection:
         runs = fetch_column(
-            connection, f"select run_id from store.runs where run_id {among}", [run_ids]
+            connection, "select run_id from store.runs where run_id = any(?)", [run_ids]
         )
-        sources = fetch_rows(connection, f"from store.sources where run_id {among}", [run_ids])
-        deleted = fetch_column(
-            connection,
-            f"select deleted_run_id from store.deletions where deleted_run_id {among}",
-            [run_ids],
-        )
+        sources = fetch_rows(connection, "from store.sources where run_id = any(?)", [run_ids])
+        deleted = fetch_column(connection, "select distinct deleted_run_id from store.deletions")
     parts: dict[str, list[Part]] = defaultdict(list, {run_id: [] for run_id in runs})
     for row in sources:
         parts[row["run_id"]].append(Part.of_source(row))

@@ -3,12 +3,10 @@
 import json
 import posixpath
 import zlib
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from tracker.ingest.files import FoundFile
-from tracker.ingest.growth import starts_with
 from tracker.ingest.parts import Outline, Part
 from tracker.ingest.staging import StagedFile
 from tracker.readers import all_readers
@@ -28,18 +26,18 @@ with own as (
 select * from own
 where run_id in (
   select run_id from own
-  where sha256 in (select unnest($hashes::varchar[]))
-     or regexp_replace(path, '/[^/]*$', '') in (select unnest($folders::varchar[]))
-     or regexp_replace(path, '(/[^/]*){2}$', '') in (select unnest($folders::varchar[]))
+  where sha256 = any($hashes)
+     or regexp_replace(path, '/[^/]*$', '') = any($folders)
+     or regexp_replace(path, '(/[^/]*){2}$', '') = any($folders)
         and (outline ->> 'levels_up') != '0'
-     or (outline ->> 'world_size')::hugeint in (select unnest($world_sizes::hugeint[]))
+     or (outline ->> 'world_size')::hugeint = any($world_sizes)
      or $run in (run, options ->> 'run')
 )
 order by run_added_at, run_id
 """
 
 
-@dataclass
+@dataclass(eq=False)
 class StoredRun:
     run_id: str
     name: str
@@ -74,6 +72,11 @@ def related_runs(
     return list(runs.values())
 
 
+def deleted_run_ids(store: Store) -> set[str]:
+    query = "select distinct deleted_run_id from store.deletions"
+    return {run_id for (run_id,) in store.table(query).rows} if store.exists() else set()
+
+
 def readers_edition(store: Store) -> str:
     formats = sorted(reader.format for reader in all_readers())
     return f"{VERSION} {zlib.crc32(repr([formats, store.settings()]).encode())}"
@@ -85,8 +88,7 @@ def last_seen(store: Store, experiment: str, files: list[FoundFile]) -> dict[str
         return {}
     by_path = {file.path: file for file in files}
     rows = store.rows(
-        "from store.seen_files where experiment = ? and readers = ? "
-        "and path in (select unnest(?::varchar[]))",
+        "from store.seen_files where experiment = ? and readers = ? and path = any(?)",
         [experiment, readers_edition(store), list(by_path)],
     )
     return {
@@ -113,31 +115,13 @@ def seen_row(file: StagedFile) -> Row:
     }
 
 
-def remember(connection: Connection, store: Store, experiment: str, rows: list[Row]) -> None:
+def remember(
+    connection: Connection, store: Store, experiment: str, files: list[StagedFile]
+) -> None:
+    rows = list(map(seen_row, files))
     connection.execute(
-        "delete from store.seen_files "
-        "where experiment = ? and path in (select unnest(?::varchar[]))",
+        "delete from store.seen_files where experiment = ? and path = any(?)",
         [experiment, [row["path"] for row in rows]],
     )
     shared = {"experiment": experiment, "readers": readers_edition(store)}
     insert(connection, "seen_files", [(shared, rows)])
-
-
-def deleted_paths(store: Store, experiment: str, files: list[StagedFile]) -> set[str]:
-    """The files of deleted runs, grown or not. Another job's file at such a path is welcome."""
-    if not store.exists():
-        return set()
-    deleted = defaultdict(list)
-    for row in store.rows("from store.deletions where experiment = ?", [experiment]):
-        deleted[row["path"]].append(row)
-    return {
-        file.file.path
-        for file in files
-        for row in deleted[file.file.path]
-        if row["sha256"] == file.sha256
-        or (row["bytes"] < file.bytes and _has_grown_from(file, row))
-    }
-
-
-def _has_grown_from(file: StagedFile, deleted: Row) -> bool:
-    return starts_with(file.file.location, deleted["bytes"], deleted["sha256"])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from tracker.errors import UsageError
+from tracker.errors import UsageError, require_utf8
 from tracker.ingest.names import compile_name_pattern
 from tracker.ingest.zones import parse_timezone
 from tracker.records import NS_PER_S, Facts
@@ -15,6 +15,8 @@ from tracker.store.edits import require_sensible
 
 # These change what files mean, so a run is put together again when one of them changes.
 READING_OPTIONS = frozenset({"timezone", "started_at", "name_pattern"})
+# Times are nanoseconds since 1970, in 64 bits.
+_YEARS = range(1971, 2201)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class IngestOptions:
 
     def __post_init__(self) -> None:
         require_sensible(self.experiment, self.run, self.facts())
+        require_utf8(self.instance, self.cluster, self.name_pattern)
         if self.timezone:
             parse_timezone(self.timezone)
         if self.name_pattern:
@@ -64,6 +67,10 @@ class IngestOptions:
         if self.started_at is None:
             return None
         moment = _moment(self.started_at)
+        if moment.year not in _YEARS:
+            raise UsageError(
+                f"{self.started_at} is not from {_YEARS[0]} to {_YEARS[-1]}. Check the year."
+            )
         if moment.tzinfo is None and self.timezone:
             moment = moment.replace(tzinfo=parse_timezone(self.timezone))
         return int(moment.timestamp()) * NS_PER_S + moment.microsecond * 1000

@@ -88,7 +88,11 @@ class Part:
     def place(self) -> tuple[str, int]:
         return self.path, self.index
 
+    @property
+    def content(self) -> tuple[str, str, int]:
+        """Equal for files of the same name and bytes, wherever they lie."""
+        return self.file_name, self.sha256, self.index
 
-def fingerprint(parts: list[Part]) -> tuple[tuple[str, str, int], ...]:
-    """Equal for runs whose files have the same names and contents, wherever they lie."""
-    return tuple(sorted((part.file_name, part.sha256, part.index) for part in parts))
+
+def fingerprint(parts: list[Part]) -> frozenset[tuple[str, str, int]]:
+    return frozenset(part.content for part in parts)

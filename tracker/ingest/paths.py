@@ -18,14 +18,20 @@ _REMOTE = re.compile(r"(?P<host>[^/:]+(?::\d+)?):(?P<pattern>.+)", re.DOTALL)
 
 
 def ingest_paths(
-    store: Store, paths: Sequence[str | Path], ingest: Callable[[list[FoundFile]], IngestSummary]
+    store: Store,
+    paths: Sequence[str | Path],
+    ingest: Callable[[list[FoundFile]], IngestSummary],
+    *,
+    scheduled: bool = False,
 ) -> IngestSummary:
     if not paths:
         raise UsageError("Name at least one file or folder to ingest.")
     warehouses, remotes, local = [], [], []
     for path in paths:
+        if path == "":
+            raise UsageError("One of the paths is empty. For the current folder, write a dot.")
         place = Path(path).expanduser()
-        if is_warehouse(folder := place.parent if place.name == "warehouse.duckdb" else place):
+        if folder := warehouse_at(place):
             warehouses.append(folder)
         elif not place.exists() and (remote := _REMOTE.fullmatch(str(path))):
             remotes.append(remote)
@@ -42,8 +48,13 @@ def ingest_paths(
     for folder in warehouses:
         from tracker.ingest.merging import merge_warehouse
 
-        summary += merge_warehouse(store, Store(folder))
+        summary += merge_warehouse(store, Store(folder), scheduled=scheduled)
     return summary
+
+
+def warehouse_at(path: Path) -> Path | None:
+    folder = path.parent if path.name == "warehouse.duckdb" else path
+    return folder if is_warehouse(folder) else None
 
 
 def _fetch(store: Store, host: str, pattern: str) -> tuple[list[FoundFile], dict[str, str]]:

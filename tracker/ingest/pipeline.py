@@ -4,11 +4,12 @@ import contextlib
 from dataclasses import dataclass, field
 
 from tracker.ingest import history
-from tracker.ingest.commit import commit
+from tracker.ingest.commit import Commit
 from tracker.ingest.files import FoundFile
 from tracker.ingest.options import IngestOptions
 from tracker.ingest.staging import Batch, StagedFile, Stager, StagingArea, in_batches, stage_here
 from tracker.ingest.summary import IngestSummary
+from tracker.ingest.workbench import Workbench
 from tracker.records import Row
 from tracker.store import Store
 
@@ -72,7 +73,6 @@ def finish(
     news = [
         file for file in staged if history.seen_row(file) != found.remembered.get(file.file.path)
     ]
-    # Two ingests of the same files must not both decide that they are new.
-    with store.lock("ingest"):
-        deleted = history.deleted_paths(store, options.experiment, files) if scheduled else set()
-        return commit(store, area, options, files, news, deleted)
+    with store.deciding():
+        commit = Commit(Workbench(store, area, files), options, files)
+        return commit.run(news, scheduled=scheduled)

@@ -1,12 +1,13 @@
 """Deciding whether a group of files is a new run, a duplicate, or more of a stored run."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from tracker.ingest.grouping import Group, group_parts
 from tracker.ingest.history import StoredRun
+from tracker.ingest.lineage import Lineage
 from tracker.ingest.naming import run_name, told_apart
 from tracker.ingest.parts import Part, fingerprint
 
@@ -19,10 +20,14 @@ class Outcome:
     stored: StoredRun | None = None
     # The files that are new to the run, or have grown.
     changed: list[Part] = field(default_factory=list)
-    # For a duplicate that was found elsewhere, each stored file's new path.
+    # The new paths of stored files that were found elsewhere.
     moved: dict[str, str] = field(default_factory=dict)
     # The same files, met twice in one command.
     is_repeat: bool = False
+
+    @property
+    def earlier_options(self) -> dict[str, Any]:
+        return self.stored.options if self.stored else {}
 
     def parts(self) -> list[Part]:
         earlier = self.stored.parts if self.stored else []
@@ -30,175 +35,144 @@ class Outcome:
 
     def vacated(self) -> dict[str, str]:
         """A move takes the run's paths along, but a copy leaves them as they are."""
-        local = {old: new for old, new in self.moved.items() if old.startswith("/")}
+        local = {old: new for old, new in self.moved.items() if old != new and old.startswith("/")}
         return {old: new for old, new in local.items() if not Path(old).exists()}
 
 
 class Reconciler:
-    def __init__(
-        self, parts: list[Part], stored: list[StoredRun], has_grown: Callable[[Part, Part], bool]
-    ) -> None:
-        self._parts, self._present = parts, set(parts)
-        self._stored = {run.run_id: run for run in stored}
-        self._by_fingerprint = {fingerprint(run.parts): run for run in stored}
-        self._outcomes: dict[object, Outcome] = {}
-        self._at_path: dict[str, list[Part]] = defaultdict(list)
-        for run in stored:
-            for part in run.parts:
-                self._at_path[part.path].append(part)
-        self._grown = self._find_grown(has_grown)
-        self._closed = self._find_overwritten()
+    def __init__(self, found: list[Part], lineage: Lineage) -> None:
+        self._found, self._lineage = found, lineage
+        self._of_stored: dict[StoredRun, Outcome] = {}
+        self._new: list[Outcome] = []
 
     def by_content(self) -> list[Outcome]:
         """Stored files take part even if not named, so that a late one finds its run."""
-        paths = {part.path for part in self._parts}
-        open_runs = [run for run in self._stored.values() if run.run_id not in self._closed]
-        absent = [p for run in open_runs for p in run.parts if p.outline and p.path not in paths]
-        left_over = {part for part in self._parts if self._is_left_from_closed_run(part)}
-        for part in left_over:
-            self._outcome_for(self._stored[str(self._same(part)[-1].run_id)])
-        present = [part for part in self._parts if part not in left_over]
-        for group in group_parts(present + _each_place_once(absent)):
-            if any(part in self._present for part in group):
-                self._place(group)
-        self._tell_new_runs_apart()
-        return list(self._outcomes.values())
+        current = []
+        for part in self._found:
+            if self._lineage.is_left_behind(part):
+                self._outcome_of(self._lineage.holders(part)[-1])
+            else:
+                current.append(part)
+        for group in group_parts(current + self._lineage.absent_parts()):
+            if not all(part.run_id for part in group):
+                self._place(group, run_name(group))
+        return self._outcomes()
 
     def as_one_run(self, name: str) -> list[Outcome]:
         """A file that holds several runs still gives several."""
-        crowded = {part.path for part in self._parts if part.index}
-        for part in self._parts:
+        crowded = {part.path for part in self._found if part.index}
+        for part in self._found:
             if part.path in crowded:
                 self._place([part], f"{name}-{part.about.name or part.index + 1}")
-        group = [part for part in self._parts if part.path not in crowded]
-        if all(part.role == "context" for part in group):
-            return list(self._outcomes.values())
-        namesakes = [
-            run for run in self._stored.values() if name in (run.name, run.options.get("run"))
-        ]
-        if duplicate := self._by_fingerprint.get(fingerprint(group)):
-            self._outcome_for(duplicate).name = name
-        elif namesakes and self._can_join(group, namesakes[-1]):
-            self._add_to(namesakes[-1], group)
+        group = [part for part in self._found if part.path not in crowded]
+        if not _without_contexts(group):
+            return self._outcomes()
+        if duplicate := self._lineage.duplicate(group):
+            self._note_copy(duplicate, group).name = name
+        elif run := self._continued_by(group, name):
+            self._add_to(run, group).name = name
         else:
-            self._add_run(group, name)
-        return list(self._outcomes.values())
+            self._new.append(Outcome(name, changed=group))
+        return self._outcomes()
 
-    def _place(self, group: Group, name: str | None = None) -> None:
-        present = [part for part in group if part in self._present]
-        owners = {part: self._owner(part) for part in group if part.role != "context"}
-        main = next((run for run in owners.values() if run), None)
-        if duplicate := self._by_fingerprint.get(fingerprint(group)):
-            self._outcome_for(duplicate).moved |= _moves(duplicate.parts, group)
-        elif main is None and all(map(self._same, group)):
-            # Nothing here is new: it is what remains of a job that was written over.
-            self._outcome_for(self._stored[str(self._same(group[0])[-1].run_id)])
-        elif main is None:
-            self._add_run(group, name or run_name(group))
+    def _place(self, group: Group, name: str) -> None:
+        lineage = self._lineage
+        owners = {part: run for part in _without_contexts(group) if (run := lineage.owner(part))}
+        if duplicate := lineage.duplicate(group):
+            self._note_copy(duplicate, group)
+        elif owners:
+            main = next(iter(owners.values()))
+            for part in group:
+                if not part.run_id:
+                    self._add_to(owners.get(part, main), [part])
+        elif whole := lineage.containing(group):
+            self._note_copy(whole, group)
+        elif (run := lineage.moved_into(group)) and run not in self._of_stored:
+            self._move(run, group)
         else:
-            for part in present:
-                self._add_to(owners.get(part) or main, [part])
+            self._new.append(Outcome(name, changed=group))
 
-    def _tell_new_runs_apart(self) -> None:
-        namesakes = defaultdict(list)
-        for outcome in self._outcomes.values():
-            if not (outcome.stored or outcome.is_repeat):
-                namesakes[outcome.name].append(outcome)
-        for name, outcomes in namesakes.items():
-            if len(outcomes) > 1:
-                names = told_apart(name, [outcome.changed[0].folder for outcome in outcomes])
-                for outcome, own_name in zip(outcomes, names, strict=True):
-                    outcome.name = own_name
+    def _continued_by(self, group: Group, name: str) -> StoredRun | None:
+        """A run that these files cover, whatever its name, or else the latest run of this name."""
+        paths = {part.path for part in group}
+        owners = dict.fromkeys(filter(None, map(self._lineage.owner, _without_contexts(group))))
+        covered = [run for run in owners if all(part.path in paths for part in run.parts)]
+        named = [run for run in self._lineage.runs if name in (run.name, run.options.get("run"))]
+        candidates = [run for run in named if run in owners] or named[-1:]
+        if len(owners) == 1 and not named:
+            candidates = covered
+        fitting = (run for run in candidates if self._lineage.is_open(run) and _fits(group, run))
+        return next(fitting, None)
 
-    def _add_run(self, group: Group, name: str) -> None:
-        key = fingerprint(group)
-        if key in self._outcomes:
-            self._outcomes[key, group[0].path] = Outcome(name, changed=group, is_repeat=True)
-        else:
-            self._outcomes[key] = Outcome(name, changed=group)
+    def _outcome_of(self, run: StoredRun) -> Outcome:
+        return self._of_stored.setdefault(run, Outcome(run.name, run))
 
-    def _add_to(self, run: StoredRun, parts: Group) -> None:
-        outcome = self._outcome_for(run)
+    def _note_copy(self, run: StoredRun, copies: Group) -> Outcome:
+        outcome = self._outcome_of(run)
+        outcome.moved |= _moves(run.parts, copies)
+        return outcome
+
+    def _add_to(self, run: StoredRun, parts: Group) -> Outcome:
+        outcome = self._outcome_of(run)
         held = {part.place: part for part in run.parts}
         for part in parts:
-            earlier = held.get(part.place)
-            if earlier and (earlier.path, earlier.sha256) in self._grown:
+            if part.place not in held:
+                outcome.changed.append(part)
+            elif self._lineage.is_outgrown(held[part.place]):
                 # The run keeps the date that it was given when the file first appeared.
-                part.modified_ns = earlier.modified_ns
-            elif earlier:
-                continue
-            outcome.changed.append(part)
+                outcome.changed.append(replace(part, modified_ns=held[part.place].modified_ns))
+        return outcome
 
-    def _outcome_for(self, run: StoredRun) -> Outcome:
-        return self._outcomes.setdefault(run.run_id, Outcome(run.name, run))
+    def _move(self, run: StoredRun, group: Group) -> None:
+        """The run's files lie elsewhere now, and more have joined them there."""
+        moves = _moves(run.parts, group)
+        parts = [replace(part, path=moves.get(part.path, part.path)) for part in run.parts]
+        late = [part for part in group if part.path not in moves.values()]
+        self._of_stored[run] = Outcome(run.name, replace(run, parts=parts), late)
 
-    def _owner(self, part: Part) -> StoredRun | None:
-        """The open run that has this file, or its earlier state."""
-        for stored in reversed([part] if part.run_id else self._at_path[part.path]):
-            continues = stored.sha256 == part.sha256 or (part.path, stored.sha256) in self._grown
-            if continues and stored.index == part.index and stored.run_id not in self._closed:
-                return self._stored[str(stored.run_id)]
-        return None
+    def _outcomes(self) -> list[Outcome]:
+        first: dict[object, Outcome] = {}
+        for outcome in self._new:
+            first.setdefault(fingerprint(outcome.changed), outcome)
+            outcome.is_repeat = first[fingerprint(outcome.changed)] is not outcome
+        _tell_apart(list(first.values()))
+        return [*self._of_stored.values(), *self._new]
 
-    def _same(self, part: Part) -> list[Part]:
-        here = self._at_path[part.path]
-        return [old for old in here if (old.sha256, old.index) == (part.sha256, part.index)]
 
-    def _find_grown(self, has_grown: Callable[[Part, Part], bool]) -> set[tuple[str, str]]:
-        """The path and stored hash of each file that has grown."""
-        return {
-            (part.path, latest.sha256)
-            for part in self._parts
-            if part.index == 0
-            for latest in self._at_path[part.path][-1:]
-            if not self._same(part) and has_grown(latest, part)
-        }
+def _tell_apart(outcomes: list[Outcome]) -> None:
+    namesakes = defaultdict(list)
+    for outcome in outcomes:
+        namesakes[outcome.name].append(outcome)
+    for name, alike in namesakes.items():
+        if len(alike) > 1:
+            names = told_apart(name, [outcome.changed[0].folder for outcome in alike])
+            for outcome, own_name in zip(alike, names, strict=True):
+                outcome.name = own_name
 
-    def _find_overwritten(self) -> set[str | None]:
-        """Runs that another job has written over. They stay as they are, and nothing joins them."""
-        latest = {path: parts[-1].sha256 for path, parts in self._at_path.items() if parts}
-        # An earlier state that is back again does not close the run that came after it.
-        latest |= {part.path: part.sha256 for part in self._parts if not self._same(part)}
-        return {
-            part.run_id
-            for run in self._stored.values()
-            for part in run.parts
-            if part.role != "context"
-            and part.sha256 != latest[part.path]
-            and (part.path, part.sha256) not in self._grown
-        }
 
-    def _is_left_from_closed_run(self, part: Part) -> bool:
-        """Not to be credited to the job that came after, unless its times can show otherwise."""
-        same = self._same(part)
-        speaks_for_itself = part.role == "context" or (part.role == "trace" and part.about.is_dated)
-        return bool(same) and not speaks_for_itself and all(p.run_id in self._closed for p in same)
+def _without_contexts(group: Group) -> Group:
+    return [part for part in group if part.role != "context"]
 
-    def _can_join(self, group: Group, run: StoredRun) -> bool:
-        """A second file for the same rank, or a second log, would be another job of that name."""
-        paths = {part.path for part in run.parts}
-        taken = {_seat(part) for part in run.parts} - {None}
-        newcomers = [part for part in group if part.path not in paths]
-        return run.run_id not in self._closed and not any(_seat(p) in taken for p in newcomers)
+
+def _fits(group: Group, run: StoredRun) -> bool:
+    """A second file for the same rank, or a second log, would be another job of that name."""
+    paths, taken = {part.path for part in run.parts}, set(map(_seat, run.parts))
+    return not any(_seat(part) in taken for part in group if part.path not in paths)
 
 
 def _seat(part: Part) -> object:
     """What no two files of one job share."""
     if part.role in ("monitor", "context", None):
         return part.file_name
-    return (
-        part.about.format,
-        part.about.rank,
-        part.file_name if part.about.job and part.role == "log" else None,
-    )
-
-
-def _each_place_once(parts: list[Part]) -> list[Part]:
-    """A context is stored once for each run that it serves."""
-    return list({part.place: part for part in parts}.values())
+    is_one_of_several = part.role == "log" and part.about.job
+    return part.about.format, part.about.rank, is_one_of_several and part.file_name
 
 
 def _moves(stored: Group, found: Group) -> dict[str, str]:
-    new_path = {(part.file_name, part.sha256): part.path for part in found}
-    moves = {part.path: new_path[part.file_name, part.sha256] for part in stored}
-    return {old: new for old, new in moves.items() if old != new}
+    """Each stored file's path, with the path of its equal among those found."""
+    # Files of one name and content, in a folder for each host, pair off in order.
+    equals = defaultdict(list)
+    for part in sorted(found, key=lambda part: part.path, reverse=True):
+        equals[part.content].append(part.path)
+    in_order = sorted(stored, key=lambda part: part.path)
+    return {part.path: equals[part.content].pop() for part in in_order if equals[part.content]}

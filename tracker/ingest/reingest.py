@@ -1,22 +1,19 @@
 """Building stored runs again from the kept copies of their files."""
 
 import itertools
-import logging
 from collections.abc import Sequence
 
 from tracker.errors import TrackerError
-from tracker.ingest.commit import commit, report
+from tracker.ingest.commit import Commit
 from tracker.ingest.options import IngestOptions
 from tracker.ingest.parts import Part
 from tracker.ingest.staging import StagingArea
-from tracker.ingest.summary import IngestSummary
+from tracker.ingest.summary import IngestSummary, report
 from tracker.ingest.workbench import Workbench
 from tracker.progress import progress
 from tracker.records import Row, RunRecord
 from tracker.store import Store
 from tracker.store.refs import resolve_all
-
-log = logging.getLogger(__name__)
 
 # Bounds the memory that rebuilding a whole warehouse takes.
 RUNS_PER_TRANSACTION = 500
@@ -24,7 +21,7 @@ RUNS_PER_TRANSACTION = 500
 _SOURCES = """
 select sources.*, runs.name as run, runs.made_by
 from store.sources join store.runs using (run_id)
-where $1 is null or run_id in (select unnest($1::varchar[]))
+where $1 is null or run_id = any($1)
 order by runs.added_at, run_id
 """
 
@@ -33,7 +30,7 @@ def reingest(store: Store, refs: Sequence[str]) -> IngestSummary:
     """A run whose files can no longer be read stays as it is."""
     store.require()
     summary = IngestSummary()
-    with store.lock("ingest"):
+    with store.deciding():
         sources = store.rows(_SOURCES, [resolve_all(store, refs) if refs else None])
         runs = [list(rows) for _, rows in itertools.groupby(sources, lambda row: row["run_id"])]
         for start in range(0, len(runs), RUNS_PER_TRANSACTION):
@@ -88,5 +85,5 @@ def _retry_failures(store: Store) -> IngestSummary:
         with store.staging() as folder:
             bench = Workbench(store, StagingArea(folder, store.settings()))
             if mended := [file for file in map(bench.read, parts) if file.outlines]:
-                summary += commit(store, bench.area, options, mended, [], set())
+                summary += Commit(bench, options, mended).run(news=[])
     return summary

@@ -1,8 +1,15 @@
 """What an ingest did."""
 
+import logging
+from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tracker.results import counted
+from tracker.records import RunRecord
+from tracker.results import counted, first_few
+
+log = logging.getLogger(__name__)
+
+WARNINGS_SHOWN = 20
 
 
 @dataclass
@@ -30,3 +37,21 @@ class IngestSummary:
             self.skipped + other.skipped,
             self.failed | other.failed,
         )
+
+
+def report(records: list[RunRecord], failed: dict[str, str]) -> None:
+    """Log each warning once, with the runs or files that it concerns, and then each failure."""
+    subjects: dict[str, dict[str, None]] = defaultdict(dict)
+    for record in records:
+        for warning in record.warnings:
+            subjects[warning][record.name] = None
+        for source in record.rows("sources"):
+            if source["message"] and source["path"] not in failed:
+                subjects[source["message"]][source["path"]] = None
+    warnings = [f"{first_few(list(names), 3)}: {text}" for text, names in subjects.items()]
+    for warning in warnings[:WARNINGS_SHOWN]:
+        log.warning("%s", warning)
+    if more := warnings[WARNINGS_SHOWN:]:
+        log.warning("%d more warnings are in runs.warnings and sources.message.", len(more))
+    for path, cause in failed.items():
+        log.error("%s: %s", path, cause)

@@ -5,6 +5,7 @@ import posixpath
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from tracker.ingest.assembly import assemble
@@ -16,9 +17,9 @@ from tracker.ingest.options import IngestOptions
 from tracker.ingest.parts import Outline, Part
 from tracker.ingest.staging import StagedFile, StagingArea, read_kept
 from tracker.readers import Reading
-from tracker.records import Row, RunRecord, as_dicts
+from tracker.records import Row, RunRecord
 from tracker.store import Store, kept
-from tracker.store.connections import Connection, fetch_column
+from tracker.store.connections import Connection
 from tracker.store.writer import prepare, write_runs
 
 
@@ -42,21 +43,19 @@ class Workbench:
     def build(self, record: RunRecord, parts: list[Part], options: IngestOptions) -> RunRecord:
         """Fill the record with all that its files say, and make it ready to store."""
         parts = sorted(parts, key=lambda part: (natural_order(part.path), part.index))
-        names = names_within_run(parts) if parts else {}
-        readings = []
-        for part in parts:
-            is_delivered = record.made_by != "ingest" and part.name
-            name = str(part.name) if is_delivered else names[part.path]
-            is_only_kept = is_delivered and is_artifact(name)
-            reading, failure = (None, None) if is_only_kept else self._reading(part)
-            record.add("sources", [source_row(part, name, reading, failure, options)])
-            if reading:
-                readings.append(reading)
         if record.made_by == "ingest":
             record.found.params = _params_in_names(parts, options.name_pattern)
+            # A late file can change which folder they all share.
+            names = names_within_run(parts)
+            parts = [replace(part, name=names[part.path]) for part in parts]
+        readings = []
+        for part in parts:
+            is_only_kept = record.made_by != "ingest" and is_artifact(part.name or "")
+            reading, failure = (None, None) if is_only_kept else self._reading(part)
+            record.add("sources", [source_row(part, options, reading, failure)])
+            readings += [reading] if reading else []
         if readings:
-            file_time_ns = min(part.modified_ns for part in parts)
-            assemble(record, readings, options, file_time_ns)
+            assemble(record, readings, options, min(part.modified_ns for part in parts))
         record.warnings = list(dict.fromkeys(record.warnings))
         prepare(record, self.area.folder)
         return record
@@ -68,12 +67,11 @@ class Workbench:
     @contextmanager
     def saving(self, records: Sequence[RunRecord]) -> Iterator[Connection]:
         """A transaction that holds these built runs and the copies of their files."""
-        query = "select sha256 from store.sources where run_id in (select unnest(?::varchar[]))"
         with self.store.lock("write"):
             with self.store.writing() as connection:
-                self.release(fetch_column(connection, query, [[each.run_id for each in records]]))
+                self.release(kept.hashes_of(connection, [record.run_id for record in records]))
                 write_runs(connection, self.store.layout, records)
-                self.keep({row["sha256"] for record in records for row in sources_of(record)})
+                self.keep({row["sha256"] for record in records for row in record.rows("sources")})
                 yield connection
                 unused = kept.unreferenced(self.store.layout, connection, self._released)
             for path in unused:
@@ -97,10 +95,11 @@ class Workbench:
 
     def _reading(self, part: Part) -> tuple[Reading | None, str | None]:
         staged = self.read(part)
-        if part.index >= len(staged.readings or []):
+        readings = staged.readings or []
+        if part.index >= len(readings):
             return None, staged.failure
         # Assembly changes a reading, and a context serves several runs.
-        reading = (staged.readings or [])[part.index]
+        reading = readings[part.index]
         return copy.deepcopy(reading) if reading.role == "context" else reading, None
 
     def _copy_of(self, staged: StagedFile) -> Path:
@@ -117,17 +116,13 @@ def is_artifact(name: str) -> bool:
     return "artifacts" in name.split("/")[:-1]
 
 
-def sources_of(record: RunRecord) -> list[Row]:
-    return [row for rows in record.tables.get("sources", []) for row in as_dicts(rows)]
-
-
 def source_row(
-    part: Part, name: str, reading: Reading | None, failure: str | None, options: IngestOptions
+    part: Part, options: IngestOptions, reading: Reading | None, failure: str | None
 ) -> Row:
     return {
         "experiment": options.experiment,
         "path": part.path,
-        "name": name,
+        "name": part.name or part.file_name,
         "part": part.index,
         "sha256": part.sha256 or None,
         "bytes": part.bytes,

@@ -22,7 +22,7 @@ from runs
 left join schedules using (run_id)
 left join step_summary using (run_id)
 left join epoch_summary using (run_id)
-where run_id in (select unnest(?::varchar[]))
+where run_id = any(?)
 group by all order by iteration_s desc
 """
 _SPEC = "select spec from experiment_versions where experiment = ? and version = ?"
@@ -80,9 +80,7 @@ def _paired(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[tuple[s
 
 def _inputs(connection: Connection, run_ids: list[str]) -> tuple[Row | None, Row]:
     """The version's spec, and the parameters on which all of these runs agree."""
-    query = (
-        "select experiment, version, params from runs where run_id in (select unnest(?::varchar[]))"
-    )
+    query = "select experiment, version, params from runs where run_id = any(?)"
     runs = fetch_rows(connection, query, [run_ids])
     (spec,) = fetch_column(connection, _SPEC, [runs[0]["experiment"], runs[0]["version"]])
     first, *others = (json.loads(run["params"]) for run in runs)

@@ -11,7 +11,7 @@ select
   run_id, experiment, version, run, origin, status, started_at, duration_s, ranks,
   instance_type, instance_count, cost_usd, params, tags, note
 from runs
-where ($ids is null or run_id in (select unnest($ids::varchar[])))
+where ($ids is null or run_id = any($ids))
   and ($experiment is null or experiment = $experiment)
 order by added_at desc
 """

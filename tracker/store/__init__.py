@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 
-from tracker.errors import TrackerError
+from tracker.errors import TrackerError, require_utf8
 from tracker.records import Row
 from tracker.results import Table
 from tracker.store import schema
@@ -34,11 +34,15 @@ class Store:
         self.layout = Layout(self.root)
         if self.root.is_file():
             raise TrackerError(f"{root} is a file. Name the warehouse's folder instead.")
+        require_utf8(str(self.root))
         if "\\" in str(self.root):
             raise TrackerError(f"DuckDB cannot open a path with a backslash. Rename {self.root}.")
 
     def exists(self) -> bool:
         return self.layout.database.exists() or self.layout.link.exists()
+
+    def is_writable(self) -> bool:
+        return os.access(self.root, os.W_OK)
 
     def require(self) -> None:
         if not self.exists():
@@ -71,6 +75,16 @@ class Store:
         with self.lock("write"), transaction(self.layout) as connection:
             yield connection
 
+    @contextmanager
+    def deciding(self) -> Iterator[None]:
+        """For a write that depends on which runs are stored, so that two ingests of the same
+        files do not both find them new. Within it, the snapshot has every committed run."""
+        with self.lock("ingest"):
+            with self.lock("write"):
+                if self.layout.unpublished.exists():
+                    self.republish()
+            yield
+
     def lock(self, purpose: str) -> FileLock:
         """A thread may take a lock that it already holds."""
         from tracker.store.transaction import lock
@@ -99,8 +113,7 @@ class Store:
             pass
 
     def _open_snapshot(self) -> Connection:
-        can_write = os.access(self.root, os.W_OK)
-        if can_write and self.layout.unpublished.exists():
+        if self.is_writable() and self.layout.unpublished.exists():
             self._publish_for_dead_writer()
         # The second try is for a snapshot that was removed between following the link and opening.
         for _ in range(2):
@@ -109,18 +122,27 @@ class Store:
             except duckdb.Error:
                 continue
             try:
-                if schema.is_current(connection, self.layout) and (
-                    not can_write or Publication.stored(connection) == Publication.due(self.layout)
-                ):
+                if schema.is_current(connection, self.layout) and self._is_fit(connection):
                     return connection
             except duckdb.Error:
                 pass
             connection.close()
             break
         # It is stale, missing, damaged, or locked by a client that opened it for writing.
+        if not self.is_writable():
+            from tracker.store.transaction import open_private_copy
+
+            return open_private_copy(self.layout)
         with self.lock("write"):
             self.republish()
             return open_for_reading(self.layout.link.resolve())
+
+    def _is_fit(self, snapshot: Connection) -> bool:
+        """Where nothing can be published, older views will do if they point at this folder."""
+        stored = Publication.stored(snapshot)
+        if self.is_writable():
+            return stored == Publication.due(self.layout)
+        return stored.root == str(self.root)
 
     def _publish_for_dead_writer(self) -> None:
         from filelock import FileLock, Timeout

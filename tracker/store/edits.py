@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection
 
-from tracker.errors import TrackerError, UsageError
+from tracker.errors import TrackerError, UsageError, require_utf8
 from tracker.records import Facts, Row
 from tracker.store.connections import Connection, fetch_column
 from tracker.store.run_rows import load_runs, replace_rows, restated
@@ -42,6 +42,7 @@ def edit_runs(
 
 
 def require_sensible(experiment: str | None, name: str | None, stated: Facts) -> None:
+    require_utf8(experiment, name)
     for what, text in [("experiment", experiment), ("run", name)]:
         if text is not None and not text.strip():
             raise UsageError(f"The {what}'s name is empty. Give one, or leave the option out.")

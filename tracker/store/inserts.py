@@ -23,13 +23,14 @@ def run_tables(connection: Connection) -> list[str]:
 
 def delete_runs(connection: Connection, run_ids: list[str]) -> None:
     for table in run_tables(connection) if run_ids else []:
-        connection.execute(
-            f"delete from store.{table} where run_id in (select unnest(?::varchar[]))", [run_ids]
-        )
+        connection.execute(f"delete from store.{table} where run_id = any(?)", [run_ids])
 
 
 def insert(connection: Connection, table: str, pieces: Iterable[tuple[Row, Rows]]) -> None:
     """Each piece is some rows, after the values that all of them share."""
+    pieces = [(shared, rows) for shared, rows in pieces if len(rows)]
+    if not pieces:
+        return
     types = dict(row[:2] for row in connection.execute(f"describe store.{table}").fetchall())
     pending: list[Row] = []
     for shared, rows in pieces:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import duckdb
 import zstandard
 
 from tracker.errors import TrackerError
+from tracker.store.connections import Connection, fetch_column
 from tracker.store.durable import move_into_place
 from tracker.store.layout import Layout
 
@@ -54,13 +54,18 @@ def adopt(layout: Layout, staged: Mapping[str, Path]) -> None:
     move_into_place((copy, layout.kept_copy(sha256)) for sha256, copy in staged.items())
 
 
-def copies_of(connection: duckdb.DuckDBPyConnection, layout: Layout) -> set[Path]:
+def hashes_of(connection: Connection, run_ids: list[str]) -> list[str]:
+    query = "select distinct sha256 from store.sources where run_id = any(?) and sha256 is not null"
+    return fetch_column(connection, query, [run_ids])
+
+
+def copies_of(connection: Connection, layout: Layout) -> set[Path]:
     query = "select distinct sha256 from store.sources where sha256 is not null"
     return {layout.kept_copy(sha256) for (sha256,) in connection.execute(query).fetchall()}
 
 
 def unreferenced(
-    layout: Layout, connection: duckdb.DuckDBPyConnection, hashes: Iterable[str | None]
+    layout: Layout, connection: Connection, hashes: Iterable[str | None]
 ) -> list[Path]:
     """The copies of these hashes that no source refers to any longer."""
     query = "select unnest(?::varchar[]) except select sha256 from store.sources"

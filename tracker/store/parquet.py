@@ -17,7 +17,7 @@ from tracker.store.literals import literal
 _ROWS = """
 select listed.run_id, listed.experiment, listed.version, listed.run, listed.offset_ns, {columns}
 from read_parquet(
-  {files}, filename = true, hive_partitioning = false, explicit_cardinality = 100000{options}
+  {files}, filename = true, hive_partitioning = false, explicit_cardinality = 100000
 ) as stored
 join (
   select files.*, runs.experiment, runs.version, runs.name as run,
@@ -29,52 +29,47 @@ join (
 where listed.table_name = '{table}'
 """
 
-# A pattern that matches too little raises nothing by itself.
-_NONE_MISSING = """
-and (
-  select coalesce(bool_and(error('A Parquet file is missing. Run: tracker check')), true)
-  from store.bulk_files
-  where run_id = wanted_id and table_name = '{table}'
-    and file_name not in (select parse_filename(file) from glob({pattern}))
-)
-"""
 
+def define_readers(connection: Connection, layout: Layout) -> None:
+    """The view `store.<table>_rows` and the macro `store.<table>_rows_of(run_id)`.
 
-def define_row_macros(connection: Connection, layout: Layout) -> None:
-    """`store.<table>_rows_of(run_id)` lists one folder, however many runs there are."""
+    They hold no rows until `list_files`. Making a view opens its files, so it is made without
+    them: a missing one must not stop the commands that mend it.
+    """
     for table in COLUMNS:
-        _write_empty_file(connection, layout, table)
-        pattern = (
-            f"{literal(exact_pattern(layout.root / table))} || '/' || wanted_id || '/*.parquet'"
+        _define_listing(connection, layout, table, [])
+        connection.execute(
+            f"create or replace view store.{table}_rows as"
+            + _select_rows(layout, table, f"store.{table}_files('')")
         )
-        files = f"[{literal(exact_pattern(layout.empty_parquet(table)))}, {pattern}]"
         connection.execute(
             f"create or replace macro store.{table}_rows_of(wanted_id) as table"
-            + _select_rows(layout, table, files, ", allow_empty = true")
+            + _select_rows(layout, table, f"store.{table}_files(wanted_id || '/')")
             + "and listed.run_id = wanted_id"
-            + _NONE_MISSING.format(table=table, pattern=pattern)
         )
 
 
-def define_row_views(connection: Connection, layout: Layout) -> None:
-    """`store.<table>_rows` names every file, so an open snapshot never sees a later write."""
+def list_files(connection: Connection, layout: Layout) -> None:
+    """The views name every file, so that an open snapshot never sees a later write."""
+    query = "select run_id || '/' || file_name from store.bulk_files where table_name = ?"
     for table in COLUMNS:
-        query = "select run_id || '/' || file_name from store.bulk_files where table_name = ?"
-        names = [layout.empty_parquet(table).name, *fetch_column(connection, query, [table])]
-        folder = literal(exact_pattern(layout.root / table) + "/")
-        # One string loads far quicker than a list of many, and each client loads it on opening.
-        listing = f"string_split({literal(' '.join(names))}, ' ')"
-        files = f"list_transform({listing}, lambda name: {folder} || name)"
-        connection.execute(
-            f"create or replace view store.{table}_rows as" + _select_rows(layout, table, files)
-        )
+        _define_listing(connection, layout, table, fetch_column(connection, query, [table]))
+
+
+def write_empty_files(connection: Connection, layout: Layout) -> None:
+    draft = layout.staging / "empty.parquet"
+    draft.parent.mkdir(exist_ok=True)
+    for table, types in COLUMNS.items():
+        columns = ", ".join(f'null::{kind} as "{name}"' for name, kind in types.items())
+        connection.execute(f"copy (select {columns} limit 0) to {literal(draft)} (format parquet)")
+        move_into_place([(draft, layout.empty_parquet(table))])
 
 
 def files_of(connection: Connection, layout: Layout, run_ids: list[str] | None = None) -> set[Path]:
     """The Parquet files of these runs, or of all."""
     rows = connection.execute(
         "select table_name, run_id, file_name from store.bulk_files "
-        "where $1 is null or run_id in (select unnest($1::varchar[]))",
+        "where $1 is null or run_id = any($1)",
         [run_ids],
     ).fetchall()
     return {layout.parquet(*row) for row in rows}
@@ -104,7 +99,7 @@ def remove(paths: Iterable[Path]) -> None:
             path.parent.rmdir()
 
 
-def _select_rows(layout: Layout, table: str, files: str, options: str = "") -> str:
+def _select_rows(layout: Layout, table: str, files: str) -> str:
     columns = ", ".join(
         "coalesce(stored.rank, listed.rank::integer) as rank"
         if name == "rank"
@@ -112,12 +107,16 @@ def _select_rows(layout: Layout, table: str, files: str, options: str = "") -> s
         for name in COLUMNS[table]
     )
     folder = literal(layout.root / table)
-    return _ROWS.format(folder=folder, columns=columns, files=files, options=options, table=table)
+    return _ROWS.format(folder=folder, columns=columns, files=files, table=table)
 
 
-def _write_empty_file(connection: Connection, layout: Layout, table: str) -> None:
-    columns = ", ".join(f'null::{kind} as "{name}"' for name, kind in COLUMNS[table].items())
-    draft = layout.staging / "empty.parquet"
-    draft.parent.mkdir(exist_ok=True)
-    connection.execute(f"copy (select {columns} limit 0) to {literal(draft)} (format parquet)")
-    move_into_place([(draft, layout.empty_parquet(table))])
+def _define_listing(connection: Connection, layout: Layout, table: str, names: list[str]) -> None:
+    folder = literal(exact_pattern(layout.root / table) + "/")
+    empty = literal(layout.empty_parquet(table).name)
+    # One string loads far quicker than a list of many, and each client loads it on opening.
+    listing = f"string_split({literal(' '.join(names))}, ' ')"
+    chosen = f"list_filter({listing}, lambda name: name != '' and starts_with(name, prefix))"
+    connection.execute(
+        f"create or replace macro store.{table}_files(prefix) as "
+        f"list_transform([{empty}] || {chosen}, lambda name: {folder} || name)"
+    )

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import duckdb
 
-from tracker.errors import TrackerError, did_you_mean
+from tracker.errors import TrackerError, did_you_mean, require_utf8
 from tracker.store import Store
 from tracker.store.connections import Connection, fetch_column
 
@@ -24,6 +24,7 @@ where database_name = current_database() and schema_name = 'main' and not intern
 @contextmanager
 def querying(store: Store, query: str) -> Iterator[Connection]:
     """A connection on which to run `query`, which has been checked to change nothing."""
+    require_utf8(query)
     with store.reading() as connection:
         try:
             _require_read_only(connection, query)

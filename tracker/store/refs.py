@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from tracker.errors import TrackerError, did_you_mean
+from tracker.errors import TrackerError, did_you_mean, require_utf8
 from tracker.records import Row
 from tracker.store import Store
 from tracker.store.connections import Connection, fetch_column, fetch_rows
@@ -20,8 +20,13 @@ def resolve_runs(store: Store, ref: str) -> list[str]:
 
 
 def resolve_all(store: Store, refs: Iterable[str]) -> list[str]:
+    run_ids: list[str] = []
     with store.reading() as connection:
-        return list(dict.fromkeys(run["run_id"] for ref in refs for run in _runs(connection, ref)))
+        # Whole ids come by the thousand, and need no search.
+        stored = set(fetch_column(connection, "select run_id from store.runs"))
+        for ref in refs:
+            run_ids += [ref] if ref in stored else [run["run_id"] for run in _runs(connection, ref)]
+    return list(dict.fromkeys(run_ids))
 
 
 def resolve_run(store: Store, ref: str) -> str:
@@ -70,6 +75,7 @@ def _runs(connection: Connection, ref: str) -> list[Row]:
 
 
 def _version(connection: Connection, ref: str) -> tuple[str, int] | None:
+    require_utf8(ref)
     query = "select version from store.versions where experiment = ? order by version"
     if numbers := fetch_column(connection, query, [ref]):
         return ref, numbers[-1]

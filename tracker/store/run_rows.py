@@ -17,16 +17,20 @@ _FACTS = [field.name for field in fields(Facts)]
 _NS_PER_DAY = 86_400 * 10**9
 
 
-def load_runs(connection: Connection, run_ids: list[str]) -> dict[str, Row]:
-    table = fetch_table(
+def load_runs(
+    connection: Connection, run_ids: list[str], table: str = "store.runs"
+) -> dict[str, Row]:
+    if not run_ids:
+        return {}
+    found = fetch_table(
         connection,
         "select * replace (epoch_ns(added_at) as added_at, epoch_ns(started_at) as started_at) "
-        "from store.runs where run_id in (select unnest(?::varchar[]))",
+        f"from {table} where run_id = any(?)",
         [run_ids],
     )
-    rows = table.dicts()
+    rows = found.dicts()
     for row in rows:
-        row |= {name: json.loads(row[name] or "null") for name in table.json_columns}
+        row |= {name: json.loads(row[name] or "null") for name in found.json_columns}
     return {row["run_id"]: row for row in rows}
 
 
@@ -53,9 +57,7 @@ def restated(row: Row, stated: Facts) -> Row:
 
 def replace_rows(connection: Connection, rows: list[Row]) -> None:
     run_ids = [row["run_id"] for row in rows]
-    connection.execute(
-        "delete from store.runs where run_id in (select unnest(?::varchar[]))", [run_ids]
-    )
+    connection.execute("delete from store.runs where run_id = any(?)", [run_ids])
     insert(connection, "runs", [({}, rows)])
     if any(row["instance_type"] for row in rows):
         for hint in prices.price_runs(connection, run_ids):

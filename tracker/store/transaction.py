@@ -1,14 +1,17 @@
 """One write to a warehouse: lock, commit, publish."""
 
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import duckdb
 from filelock import FileLock
 
 from tracker.errors import TrackerError
 from tracker.store import blank, parquet, prices, schema, snapshots, views
-from tracker.store.connections import Connection, fetch_column
+from tracker.store.connections import Connection, fetch_column, open_for_reading
 from tracker.store.durable import flush
 from tracker.store.inserts import insert
 from tracker.store.layout import Layout
@@ -33,7 +36,7 @@ def transaction(layout: Layout) -> Iterator[Connection]:
             files_before = _files_digest(connection)
             yield connection
             if _files_digest(connection) != files_before:
-                parquet.define_row_views(connection, layout)
+                parquet.list_files(connection, layout)
             expired = parquet.expired(connection, layout)
             layout.unpublished.touch()
             flush(layout.root)
@@ -42,12 +45,25 @@ def transaction(layout: Layout) -> Iterator[Connection]:
         snapshots.publish(layout)
     except (duckdb.OperationalError, duckdb.FatalException) as error:
         raise TrackerError(
-            f"Could not write to the warehouse {layout.root}: {error}. Each run is whole or "
-            "absent. Check the free space and that no client has private.duckdb open, then repeat "
-            "the command."
+            f"Could not write to the warehouse {layout.root}: {str(error).rstrip('.!')}. Each run "
+            "is whole or absent. Check the free space and that no client has private.duckdb open, "
+            "then repeat the command. `tracker check` looks for damage."
         ) from error
     layout.unpublished.unlink()
     parquet.remove(expired)
+
+
+def open_private_copy(layout: Layout) -> Connection:
+    """A snapshot for one reader of a folder that cannot be written to, as a mounted backup."""
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Layout(Path(folder))
+        shutil.copyfile(layout.link if layout.link.exists() else layout.database, copy.database)
+        with schema.open_current(copy) as connection:
+            parquet.define_readers(connection, layout)
+            if Publication.stored(connection).edition != Publication.due(layout).edition:
+                views.rebuild_views(connection)
+            parquet.list_files(connection, layout)
+        return open_for_reading(copy.database)
 
 
 def _create(layout: Layout) -> None:
@@ -66,14 +82,14 @@ def _bring_up_to_date(connection: Connection, layout: Layout) -> None:
         return
     # With no row, work that a crash cuts short is done again from the start.
     connection.execute("delete from store.publication")
-    if (stored.edition, stored.root) != (due.edition, due.root):
-        parquet.define_row_macros(connection, layout)
-        parquet.define_row_views(connection, layout)
+    parquet.write_empty_files(connection, layout)
+    parquet.define_readers(connection, layout)
     if stored.edition != due.edition:
         connection.begin()
         prices.load_catalogue(connection)
         connection.commit()
         views.rebuild_views(connection)
+    parquet.list_files(connection, layout)
     insert(connection, "publication", [({}, [due._asdict()])])
 
 

@@ -81,7 +81,7 @@ def _document(connection: Connection, files: list[SqlFile]) -> None:
     views = fetch_rows(
         connection,
         "select table_name, list(column_name) as columns from duckdb_columns() "
-        "where schema_name = 'main' and table_name in (select unnest(?::varchar[])) group by all",
+        "where schema_name = 'main' and table_name = any(?) group by all",
         [list(public)],
     )
     comments = []

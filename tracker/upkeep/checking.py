@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import duckdb
 from filelock import FileLock, Timeout
 
 from tracker.bulk import COLUMNS
 from tracker.errors import TrackerError
 from tracker.progress import progress
 from tracker.store import Store, kept, parquet
-from tracker.store.connections import Connection, fetch_column, fetch_rows
+from tracker.store.connections import Connection, fetch_column, fetch_rows, open_for_reading
 from tracker.store.durable import sha256_of
 from tracker.store.inserts import run_tables
 from tracker.store.layout import Layout
@@ -32,11 +33,17 @@ def check(store: Store, *, clean: bool = False) -> list[Finding]:
     with store.reading() as connection:
         problems = list(_broken_references(connection))
         suspects = set(_damaged_files(connection, store.layout))
+    if not store.is_writable():
+        return problems + sorted(suspects)
     with store.lock("write"), store.lock("staging"), store.reading() as connection:
         in_use = _files_in_use(connection, store.layout)
         # A run may have been replaced or deleted while its files were being read.
         problems += sorted(finding for finding in suspects if Path(finding.subject) in in_use)
-        leftovers = [*_unused_files(connection, store.layout, in_use), *_dead_staging(store.layout)]
+        problems += _damaged_database(store.layout)
+        leftovers = list(_dead_staging(store.layout))
+        # The snapshot does not know the files of runs that are committed but not yet published.
+        if not store.layout.unpublished.exists():
+            leftovers += _unused_files(connection, store.layout, in_use)
         for path in leftovers if clean else []:
             if path.is_dir():
                 shutil.rmtree(path)
@@ -83,6 +90,15 @@ def _damaged_files(connection: Connection, layout: Layout) -> Iterator[Finding]:
         except TrackerError:
             message = f"The kept copy of {source} is {_state(path)}. Restore it from a backup."
             yield Finding("problem", str(path), message)
+
+
+def _damaged_database(layout: Layout) -> Iterator[Finding]:
+    """The write lock must be held."""
+    try:
+        open_for_reading(layout.database).close()
+    except duckdb.Error as error:
+        advice = f"Restore it from a backup, or copy {layout.link.resolve()} over it."
+        yield Finding("problem", str(layout.database), f"It cannot be opened ({error}). {advice}")
 
 
 def _checksum(path: Path) -> str | None:

@@ -141,8 +141,11 @@ class Deletion(Table, table=True):
     deleted_run_id: str
     experiment: str | None
     path: str | None
+    part: MaybeInt
     sha256: str | None
     bytes: MaybeInt
+    # The first moment in the file, which stays as it grows.
+    first_ns: MaybeInt
 
 
 class Publication(Table, table=True):
