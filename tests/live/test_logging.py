@@ -128,13 +128,19 @@ def test_how_a_script_ends_gives_its_status(script, ask):
         "raised inside": "with run: 1 / 0",
         "exit 0": "with run: exit(0)",
         "exit 3": "with run: exit(3)",
+        "exit 0 outside": "sys.exit(0)",
+        "exit 3 outside": "(lambda: sys.exit(3))()",
+        "exit caught": "def f():\n try: sys.exit(3)\n except SystemExit: pass\nf()",
     }
     for name, code in endings.items():
-        script(f"run = tracker.start_run(name={name!r})\n{code}").wait()
+        script(f"import sys\nrun = tracker.start_run(name={name!r})\n{code}").wait()
     assert dict(ask("select run, status from runs")) == {
         "left open": "finished",
         "raised": "failed",
         "raised inside": "failed",
         "exit 0": "finished",
         "exit 3": "failed",
+        "exit 0 outside": "finished",
+        "exit 3 outside": "failed",
+        "exit caught": "finished",
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import math
 import os
 import shlex
@@ -10,6 +11,7 @@ import shutil
 import socket
 import sys
 import threading
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,12 +19,14 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 from tracker.errors import TrackerError, UsageError
-from tracker.live import journal, launch, values
+from tracker.live import exits, journal, launch, values
 from tracker.provenance import provenance
 from tracker.records import Facts
 
 SPAN_KINDS = ("compute", "communication", "copy", "io", "wait", "other")
 SPAN_PHASES = ("forward", "loss", "backward", "weight", "sync", "optimizer")
+# Runs that start in quick succession share one answer from git, which costs more than they do.
+GIT_STATE_S = 1
 
 # The runs that this process started and has not ended. A forked child has none.
 _open_runs: set[Run] = set()
@@ -64,7 +68,7 @@ def start_run(
     if facts.instance_count is not None and facts.instance_count < 1:
         raise UsageError("The instance count must be at least 1.")
     if not place.rank:  # One rank asks git, not hundreds.
-        facts = provenance().overlaid(facts)
+        facts = _provenance(Path.cwd(), time.monotonic() // GIT_STATE_S).overlaid(facts)
         facts.command = values.text(shlex.join(sys.orig_argv))
 
     root = Path(warehouse or os.environ.get("TRACKER_WAREHOUSE") or "warehouse").expanduser()
@@ -85,6 +89,7 @@ def start_run(
             "Name a folder that you can write to in TRACKER_WAREHOUSE or as warehouse=."
         ) from error
     opened.append("facts", facts=facts.known())
+    exits.watch()
     return Run(run_id, place.rank, opened)
 
 
@@ -195,8 +200,7 @@ class Run:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        went_well = error is None or (isinstance(error, SystemExit) and not error.code)
-        self.finish("finished" if went_well else "failed")
+        self.finish("failed" if exits.is_failure(error) else "finished")
 
     def _append(self, event: str, **fields: Any) -> None:
         self._require_open()
@@ -205,6 +209,11 @@ class Run:
     def _require_open(self) -> None:
         if self._ended:
             raise UsageError("This run has ended. Log inside its `with` block, or start another.")
+
+
+@functools.lru_cache(maxsize=1)
+def _provenance(folder: Path, _period: float) -> Facts:
+    return provenance(folder)
 
 
 def _new_journal_path(warehouse: Path, run_id: str, rank: int | None) -> Path:
@@ -239,10 +248,8 @@ def _copy_whole(source: Path, target: Path) -> None:
 
 @atexit.register
 def _finish_open_runs() -> None:
-    # Python keeps an uncaught exception in sys.last_value; at a prompt, that ended nothing.
-    crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     for run in list(_open_runs):
-        run.finish("failed" if crashed else "finished")
+        run.finish("failed" if exits.script_failed() else "finished")
 
 
 def _leave_runs_to_parent() -> None:
