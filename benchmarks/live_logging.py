@@ -27,13 +27,22 @@ def install_rivals(folder: Path) -> Path:
     return python
 
 
-def costs(python: Path, tool: str, folder: Path, runs: int) -> tuple[measure.Cost, float]:
+def environment(folder: Path) -> dict[str, str]:
+    return NO_TELEMETRY | {"TRACKIO_DIR": str(folder), "HF_HOME": str(folder / "hub")}
+
+
+def log_cost(python: Path, tool: str, folder: Path, runs: int) -> measure.Cost:
     folder.mkdir()
-    env = NO_TELEMETRY | {"TRACKIO_DIR": str(folder), "HF_HOME": str(folder / "hub")}
-    arguments = [tool, str(folder), str(runs)]
-    logging = measure.run(python, "-P", WORKLOADS, "log", *arguments, env=env)
-    load = [python, "-P", WORKLOADS, "load", *arguments]
-    return logging, float(subprocess.check_output(load, env=os.environ | env).split()[-1])
+    return measure.run(
+        python, "-P", WORKLOADS, "log", tool, folder, str(runs), env=environment(folder)
+    )
+
+
+def load_seconds(python: Path, tool: str, folder: Path, runs: int) -> list[float]:
+    """Wall and CPU time."""
+    command = [python, "-P", WORKLOADS, "load", tool, folder, str(runs)]
+    printed = subprocess.check_output(command, env=os.environ | environment(folder))
+    return [float(word) for word in printed.split()[-2:]]
 
 
 def main() -> None:
@@ -47,17 +56,24 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         rivals = options.rivals or install_rivals(Path(scratch, "rivals"))
         pythons = {"Tracker": Path(sys.executable), "MLflow": rivals, "Trackio": rivals}
-        results = {
-            name: costs(python, name.lower(), Path(scratch, name), runs)
-            for name, python in pythons.items()
-        }
-    our_log, our_load_s = results["Tracker"]
+        logs, loads = {}, {}
+        for name, python in pythons.items():
+            logs[name] = log_cost(python, name.lower(), Path(scratch, name), runs)
+            loads[name] = load_seconds(python, name.lower(), Path(scratch, name), runs)
+        loads["sqlite3 on Trackio's file"] = load_seconds(
+            rivals, "trackio_sql", Path(scratch, "Trackio"), runs
+        )
     print(f"{runs} runs × 10 parameters × 5 metrics × 200 steps\n")
     measure.print_table(
-        ["", "Log, CPU s", "× Tracker", "Log, wall s", "Load one metric, ms", "× Tracker"],
+        ["Logging", "CPU s", "× Tracker", "Wall s"],
+        [[name, c.cpu_s, c.cpu_s / logs["Tracker"].cpu_s, c.wall_s] for name, c in logs.items()],
+    )
+    our_wall_s, our_cpu_s = loads["Tracker"]
+    measure.print_table(
+        ["Loading one metric", "Wall ms", "× Tracker", "CPU ms", "× Tracker"],
         [
-            [name, log.cpu_s, log.cpu_s / our_log.cpu_s, log.wall_s, s * 1000, s / our_load_s]
-            for name, (log, s) in results.items()
+            [name, wall_s * 1000, wall_s / our_wall_s, cpu_s * 1000, cpu_s / our_cpu_s]
+            for name, (wall_s, cpu_s) in loads.items()
         ],
     )
 

@@ -3,6 +3,7 @@
 Arguments: log or load, the tracker, its folder, and the number of runs.
 """
 
+import statistics
 import sys
 import time
 from collections.abc import Callable, Sized
@@ -80,7 +81,19 @@ def loader_mlflow(folder: str) -> Callable[[], Sized]:
 
 
 def loader_trackio(_folder: str) -> Callable[[], Sized]:
-    """One query on its database, which is far quicker than its call for each run."""
+    from trackio.sqlite_storage import SQLiteStorage
+
+    return lambda: [
+        each
+        for run in SQLiteStorage.get_run_records("study")
+        for each in SQLiteStorage.get_metric_values(
+            "study", run["name"], NAMES[0], run_id=run["id"]
+        )
+    ]
+
+
+def loader_trackio_sql(_folder: str) -> Callable[[], Sized]:
+    """Past Trackio, straight from its SQLite file. Its own query call stops at 10,000 rows."""
     import sqlite3
 
     from trackio.sqlite_storage import SQLiteStorage
@@ -92,15 +105,16 @@ def loader_trackio(_folder: str) -> Callable[[], Sized]:
 
 
 def print_load_seconds(load: Callable[[], Sized], runs: int) -> None:
-    """The median of five, which leaves out the first call's imports."""
-    durations = []
+    """Wall and CPU time, as medians of five, which leaves out the first call's imports."""
+    walls, cpus = [], []
     for _ in range(5):
-        start = time.perf_counter()
+        wall, cpu = time.perf_counter(), time.process_time()
         values = load()
-        durations.append(time.perf_counter() - start)
+        walls.append(time.perf_counter() - wall)
+        cpus.append(time.process_time() - cpu)
         if len(values) != runs * STEPS:
             raise SystemExit(f"{len(values)} values came back, not {runs * STEPS}")
-    print(sorted(durations)[2])
+    print(statistics.median(walls), statistics.median(cpus))
 
 
 if __name__ == "__main__":
