@@ -62,6 +62,14 @@ def test_a_file_of_the_same_size_and_time_is_not_read(warehouse, config, tmp_pat
     assert warehouse.collect(config()).unchanged == ["a"]
 
 
+def test_only_a_sources_own_wildcards_are_wildcards(warehouse, tmp_path):
+    folder = tmp_path / "lab [2026]"
+    folder.mkdir()
+    (folder / "a.csv").write_text(LOG)
+    (folder / "tracker.toml").write_text('[[source]]\npath = "*.csv"')
+    assert warehouse.collect(folder / "tracker.toml").added == ["a"]
+
+
 def test_a_missing_source_fails_and_the_rest_are_kept(cli, config, ask):
     result = cli("collect", config('[[source]]\npath = "absent/"'))
     assert result.exit_code == 1

@@ -1,5 +1,6 @@
 """tracker.toml."""
 
+import glob
 import hashlib
 import os
 from datetime import date, datetime
@@ -107,7 +108,9 @@ def load_sources(config: str | Path) -> list[Source]:
     folder = config.parent.resolve()
     for source in sources:
         if not source.hosts and not _names_a_host(source.path, folder):
-            source.path = _below(folder, source.path)
+            is_pattern = glob.has_magic(source.path) and not (folder / source.path).exists()
+            start = Path(glob.escape(str(folder))) if is_pattern else folder
+            source.path = _below(start, source.path)
         if source.ssh_config:
             source.ssh_config = _below(folder, source.ssh_config)
     keys = [source.key for source in sources]
