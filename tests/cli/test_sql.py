@@ -43,6 +43,9 @@ def test_a_failed_query_leaves_the_output_file(cli, tmp_path):
         ("delete from store.runs", "read-only"),
         ("select 1; copy runs to 'out.csv'", "read-only"),
         ("explain analyze copy runs to 'out.csv'", "read-only"),
+        ("with a as (copy runs to 'out.csv') select 1", "read-only"),
+        ("with é as materialized /* é */ (Copy runs to 'out.csv') from é", "read-only"),
+        ("from \"query\"('with a as (co' || 'py runs to ''out.csv'') from a')", "read-only"),
         ("install httpfs", "read-only"),
     ],
 )
@@ -58,6 +61,7 @@ def test_errors_say_what_to_do(cli, tmp_path, monkeypatch, query, advice):
     "query",
     [
         "describe runs",
+        "select 'as (copy' as copy, count(*) filter (kind = 'copy') from spans",
         "show tables",
         "explain from runs",
         "pivot epochs on epoch using sum(duration_s) group by run",

@@ -14,6 +14,10 @@ _UNKNOWN_VIEW = re.compile(r"Table (?:Function )?with name \"?([^\s\"]+)\"? does
 _UNKNOWN_COLUMN = re.compile(
     r'Referenced column "?([^"]+?)"? (?:was )?not found|does not have a column named "([^"]+)"'
 )
+_WORD = re.compile(rb'"?(\w+|[()])')
+_HIDDEN_COPY = re.compile(
+    rb"\b(as|materialized) \( copy\b|\b(query|json_execute_serialized_sql) \("
+)
 _PUBLIC_COLUMNS = """
 select table_name, column_name from duckdb_columns()
 where database_name = current_database() and schema_name = 'main' and not internal
@@ -63,7 +67,7 @@ def _require_read_only(connection: Connection, query: str) -> None:
     if not statements:
         raise TrackerError('The query is empty. Try: tracker sql "from runs"')
     for statement in statements:
-        if not _only_reads(connection, statement):
+        if not _only_reads(connection, statement) or _may_hide_a_copy(statement.query):
             raise TrackerError(
                 "Queries are read-only. Change runs with `tracker edit` or `tracker delete`, save "
                 "results with --output, and put views of your own in the warehouse's views/ folder."
@@ -81,3 +85,14 @@ def _only_reads(connection: Connection, statement: duckdb.Statement) -> bool:
         # DuckDB turns whatever holds a PIVOT into several statements.
         return bool(re.match(r"(?i)(\s|\(|--.*\n)*(select|from|with|pivot)\b", statement.query))
     return statement.type in (kinds.SELECT, kinds.SET, kinds.VARIABLE_SET)
+
+
+def _may_hide_a_copy(statement: str) -> bool:
+    """A SELECT can write a file: through COPY in a WITH clause, or SQL that it builds and runs."""
+    text = statement.encode()
+    tokens = [
+        token for token in duckdb.tokenize(statement) if token[1] != duckdb.token_type.comment
+    ]
+    words = [_WORD.match(text, start) for start, _ in tokens]
+    outline = b" ".join(word[1].lower() if word else b"?" for word in words)
+    return bool(_HIDDEN_COPY.search(outline))
