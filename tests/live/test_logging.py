@@ -129,8 +129,8 @@ def test_how_a_script_ends_gives_its_status(script, ask):
         "exit 0": "with run: exit(0)",
         "exit 3": "with run: exit(3)",
         "exit 0 outside": "sys.exit(0)",
-        "exit 3 outside": "(lambda: sys.exit(3))()",
-        "exit caught": "def f():\n try: sys.exit(3)\n except SystemExit: pass\nf()",
+        "exit 3 outside": "try: (lambda: sys.exit(3))()\nfinally: pass",
+        "exit caught": "try: sys.exit(3)\nexcept SystemExit: pass",
     }
     for name, code in endings.items():
         script(f"import sys\nrun = tracker.start_run(name={name!r})\n{code}").wait()

@@ -2,11 +2,16 @@
 
 import builtins
 import functools
+import opcode
 import sys
+import threading
+import traceback
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
-_last_exit: SystemExit | None = None
+# The script's outermost frame, if its last call to exit asked for a status other than zero.
+_failing_frame: FrameType | None = None
 
 
 @functools.cache
@@ -25,19 +30,24 @@ def script_failed() -> bool:
     # Python keeps an uncaught exception in sys.last_value; at a prompt, that ended nothing.
     if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):
         return True
-    # An exit that was caught, or that ended only a thread, never got to the outermost frame.
-    trace = _last_exit and _last_exit.__traceback__
-    return bool(trace and trace.tb_frame.f_back is None) and is_failure(_last_exit)
+    # A script that caught the exit went on to its last line.
+    return _failing_frame is not None and not _has_returned(_failing_frame)
+
+
+def _has_returned(frame: FrameType) -> bool:
+    return opcode.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
 
 
 def _noticed(leave: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(leave)
     def noticing(*args: Any, **kwargs: Any) -> None:
-        global _last_exit
+        global _failing_frame
         try:
             leave(*args, **kwargs)
         except SystemExit as error:
-            _last_exit = error
+            if threading.current_thread() is threading.main_thread():
+                *_, (outermost, _line) = traceback.walk_stack(sys._getframe())
+                _failing_frame = outermost if is_failure(error) else None
             raise
 
     return noticing
