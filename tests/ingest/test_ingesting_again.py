@@ -261,3 +261,19 @@ def test_the_first_of_two_jobs_under_one_name_can_still_grow(warehouse, ask, fol
     warehouse.ingest(epoch_log(folder / "b.txt", [5]), run="job")
     warehouse.ingest(epoch_log(folder / "a.txt", [60, 60]), run="job")
     assert ask("select run, duration_s from runs order by 1") == [("job", 120), ("job-2", 5)]
+
+
+def test_two_copies_that_both_grow_are_still_one_run(warehouse, ask, folder):
+    for seconds in ([60], [60, 60]):
+        for host in ("one", "two"):
+            epoch_log(folder / host / "a.txt", seconds, total=False)
+        warehouse.ingest(folder)
+    assert ask("select run, duration_s from runs") == [("a", 120)]
+
+
+def test_another_count_of_machines_keeps_the_price_of_each(warehouse, ask, folder):
+    warehouse.set_price("our-box", 2.0)
+    warehouse.ingest(epoch_log(folder / "a.txt", [3600]), instance="our-box", instance_count=4)
+    warehouse.set_price("our-box", 5.0)
+    warehouse.edit("a", instance_count=2)
+    assert ask("select cost_usd from runs") == [(pytest.approx(4),)]

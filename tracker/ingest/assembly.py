@@ -20,6 +20,10 @@ _RANKS_AT_MOST = 2**20
 def assemble(
     record: RunRecord, readings: list[Reading], options: IngestOptions, file_time_ns: int
 ) -> None:
+    if record.made_by == "ingest" and record.experiment == IngestOptions.experiment:
+        record.experiment = next(
+            (r.experiment for r in readings if r.experiment), record.experiment
+        )
     given_start = options.started_ns()
     record.warnings += put_on_one_clock(readings, options.timezone, given_start or file_time_ns)
     readings = sorted(readings, key=strength)

@@ -131,11 +131,12 @@ class Reconciler:
         self._of_stored[run] = Outcome(run.name, replace(run, parts=parts), late)
 
     def _outcomes(self) -> list[Outcome]:
-        first: dict[object, Outcome] = {}
+        """A new run with the same files as another, or as one that has just grown, is a repeat."""
+        first = {fingerprint(o.parts()): o for o in self._of_stored.values() if o.changed}
         for outcome in self._new:
             first.setdefault(fingerprint(outcome.changed), outcome)
             outcome.is_repeat = first[fingerprint(outcome.changed)] is not outcome
-        _tell_apart(list(first.values()))
+        _tell_apart([outcome for outcome in self._new if not outcome.is_repeat])
         return [*self._of_stored.values(), *self._new]
 
 

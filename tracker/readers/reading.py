@@ -34,6 +34,8 @@ class Reading:
     levels_up: int = 0
     # The run's name, where the file's or the folder's would not do.
     name: str | None = None
+    # The experiment that the file names. It holds unless the command names one.
+    experiment: str | None = None
     # In place of the reader's format, for a reader that knows several.
     format: str | None = None
     rank: int | None = None

@@ -43,7 +43,11 @@ def with_facts(row: Row, found: Facts, stated: Facts) -> Row:
         facts.instance_count = facts.instance_count or 1
     changed = row | plain(vars(facts)) | {"stated": plain(stated.known()), "price_date": None}
     if row.get("price_date") and facts.usd_per_hour is None and _basis(row) == _basis(changed):
-        changed |= {"usd_per_hour": row["usd_per_hour"], "price_date": row["price_date"]}
+        more_machines = changed["instance_count"] / row["instance_count"]
+        changed |= {
+            "usd_per_hour": row["usd_per_hour"] * more_machines,
+            "price_date": row["price_date"],
+        }
     return changed
 
 
@@ -67,4 +71,4 @@ def replace_rows(connection: Connection, rows: list[Row]) -> None:
 def _basis(row: Mapping[str, object]) -> tuple[object, ...]:
     started_at = row["started_at"]
     day = started_at // _NS_PER_DAY if isinstance(started_at, int) else None
-    return row["instance_type"], row["instance_count"], bool(row["spot"]), day
+    return row["instance_type"], bool(row["spot"]), day
