@@ -46,7 +46,8 @@ _LAUNCHES_PER_STEP = 1_000
 def write_pipeline(folder: Path, ranks: int, megabytes: float) -> None:
     """DT-FM files of one GPipe pipeline."""
     job = f"gpt3_gpipe_b{MICROBATCHES}_1_s2048_m2048_l3_w{ranks}_p{ranks}_1_d1"
-    steps = max(round(megabytes * 1e6 / ranks / (6 * MICROBATCHES * 158)), 1)
+    step_bytes = sum(len(e) + 2 for rank in range(ranks) for e in _pipeline_events(rank, ranks, 1))
+    steps = max(round(megabytes * 1e6 / step_bytes), 1)
     for rank in range(ranks):
         path = folder / f"{job}_{rank}_tidy_profiling_real.json"
         _write(path, "[", _pipeline_events(rank, ranks, steps), ", ", "]")
@@ -54,7 +55,7 @@ def write_pipeline(folder: Path, ranks: int, megabytes: float) -> None:
 
 def write_profiler(folder: Path, ranks: int, megabytes: float) -> None:
     """PyTorch profiler files of a data-parallel job."""
-    launches = round(megabytes * 1e6 / ranks / 1_950)
+    launches = round(megabytes * 1e6 / ranks / 1_900)
     for rank in range(ranks):
         opening = (
             f'{{\n  "schemaVersion": 1,\n  "deviceProperties": [],\n  "distributedInfo": '

@@ -78,12 +78,13 @@ def speed(folder: Path, kind: str, megabytes: float, hta: str | None) -> None:
     )
 
 
-def memory(folder: Path, kind: str, ranks: int, megabytes: float) -> list[object]:
-    traces, warehouse = folder / "traces", folder / "warehouse"
-    WRITERS[kind](traces, ranks, megabytes)
-    ingested, exported = ingest(traces, warehouse), export(warehouse, folder / "merged.json")
-    costs = [ingested.wall_s, round(ingested.peak_mb), exported.wall_s, round(exported.peak_mb)]
-    return [kind, ranks, round(size_mb(traces)), *costs]
+def memory(kind: str, ranks: int, megabytes: float) -> list[object]:
+    with tempfile.TemporaryDirectory() as folder:
+        traces, warehouse, output = (Path(folder, name) for name in ("traces", "warehouse", "out"))
+        WRITERS[kind](traces, ranks, megabytes)
+        ingested, exported = ingest(traces, warehouse), export(warehouse, output)
+        costs = [ingested.wall_s, round(ingested.peak_mb), exported.wall_s, round(exported.peak_mb)]
+        return [kind, ranks, round(size_mb(traces)), *costs]
 
 
 def size_mb(folder: Path) -> float:
@@ -97,17 +98,15 @@ def main() -> None:
     parser.add_argument("--hta", metavar="PYTHON", help="a Python with HolisticTraceAnalysis")
     options = parser.parse_args()
     scale = 0.1 if options.small else 1
-    rows = []
-    for kind in WRITERS:
-        for ranks, megabytes in [(1, 3000), (512, 600)] if options.memory else [(8, 300)]:
-            with tempfile.TemporaryDirectory() as folder:
-                if options.memory:
-                    rows.append(memory(Path(folder), kind, ranks, megabytes * scale))
-                else:
-                    speed(Path(folder), kind, megabytes * scale, options.hta)
-    if rows:
+    if options.memory:
+        shapes = [(1, 3000 * scale), (512, 600 * scale)]
         columns = ["ingest s", "ingest peak MB", "export s", "export peak MB"]
+        rows = [memory(kind, *shape) for kind in WRITERS for shape in shapes]
         print_table(["format", "ranks", "input MB", *columns], rows)
+    else:
+        for kind in WRITERS:
+            with tempfile.TemporaryDirectory() as folder:
+                speed(Path(folder), kind, 300 * scale, options.hta)
 
 
 if __name__ == "__main__":

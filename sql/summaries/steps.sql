@@ -1,5 +1,5 @@
 -- One row per step. A marked step lasts as long as its longest mark, whatever the clocks say.
--- Any other lasts until the last rank has finished it.
+-- Any other lasts until the last rank has finished it, if their clocks could be aligned.
 with bounds as (
     select
         step,
@@ -10,14 +10,20 @@ with bounds as (
         sum(compute_ns)::bigint as compute_ns
     from rank_steps
     group by step
+),
+
+method as (
+    select steps_from = 'optimizer' and bool_and(clock_offset_ns is not null) as end_to_end
+    from traits, ranks
+    where spans > 0
+    group by steps_from
 )
 
 select
     step,
-    if(
-        steps_from = 'optimizer', lag(end_ns, 1, first_ns) over (order by step), first_ns
-    ) as start_ns,
-    if(steps_from = 'optimizer', greatest(end_ns - start_ns, 0), longest_ns) as duration_ns,
-    bounds.ranks,
+    if(end_to_end, lag(end_ns, 1, first_ns) over (order by step), first_ns) as start_ns,
+    if(end_to_end, greatest(end_ns - start_ns, 0), longest_ns) as duration_ns,
+    ranks,
     compute_ns
-from bounds, traits
+from bounds
+left join method on true

@@ -50,7 +50,7 @@ named as (
         span.*,
         coalesce(span.bytes, launch.bytes) as known_bytes,
         regexp_extract(
-            replace(lower(coalesce(span."Collective name", launch.name, span.name)), '_', ''),
+            replace(lower(concat_ws(' ', span."Collective name", launch.name, span.name)), '_', ''),
             'allreduce|allgather|reducescatter|alltoall|broadcast|barrier|sendrecv|send|recv'
             || '|dispatch|combine|reduce|gather|scatter'
         ) as operation

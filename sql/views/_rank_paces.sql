@@ -11,6 +11,12 @@ with per_step as (
         median(communication_ns - overlap_ns) as held_up_ns
     from store.rank_steps
     group by all
+),
+
+per_run as (
+    select run_id, bool_or(operation in ('send', 'recv', 'sendrecv')) as has_sends
+    from store.collectives
+    group by run_id
 )
 
 select
@@ -18,6 +24,7 @@ select
     rank,
     k.stage,
     s.median_forward_ns is not null as in_pipeline,
+    coalesce(c.has_sends, false) as has_sends,
     coalesce(k.stage, rank) in (
         min(coalesce(k.stage, rank)) over (partition by run_id),
         max(coalesce(k.stage, rank)) over (partition by run_id)
@@ -33,3 +40,4 @@ select
 from store.rank_sums as s
 join store.ranks as k using (run_id, rank)
 left join per_step as p using (run_id, rank)
+left join per_run as c using (run_id)

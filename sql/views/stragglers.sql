@@ -17,7 +17,9 @@ with pairs as (
         end as compared_with
     from _rank_paces as me
     join _rank_paces as peer on peer.run_id = me.run_id and peer.rank <> me.rank
-    where me.in_pipeline or abs(peer.spans_per_step - me.spans_per_step) <= me.spans_per_step / 20
+    -- A profiled pipeline names no stages, and its end stages run only a few operations more.
+    where me.in_pipeline
+        or abs(peer.spans_per_step / me.spans_per_step - 1) <= if(me.has_sends, 0.005, 0.05)
 ),
 
 against_peers as (
@@ -27,6 +29,7 @@ against_peers as (
         stage,
         compared_with,
         in_pipeline,
+        has_sends,
         at_an_end,
         steps,
         compute_ns / nullif(median(peer.compute_ns), 0) as compute_ratio,
@@ -36,7 +39,7 @@ against_peers as (
         (median(peer.held_up_ns) - held_up_ns) / nullif(step_ns, 0) as others_wait_fraction
     from pairs
     group by
-        run_id, rank, stage, compared_with, in_pipeline, at_an_end, steps,
+        run_id, rank, stage, compared_with, in_pipeline, has_sends, at_an_end, steps,
         compute_ns, forward_ns, step_ns, held_up_ns
     qualify row_number() over (partition by run_id, rank order by compared_with = 'other stages') = 1
 ),
@@ -53,6 +56,10 @@ judged as (
                 null
             )
             when in_pipeline then if(compute_ratio >= 1.15, 'slow compute', null)
+            -- Stages wait unequally by design, so their waits tell nothing.
+            when has_sends then if(
+                compute_ratio >= 1.15 and extra_compute_fraction >= 0.05, 'slow compute', null
+            )
             when compute_ratio >= 1.15 and extra_compute_fraction >= 0.05
                 and coalesce(others_wait_fraction, 0) >= -0.01 then 'slow compute'
             -- One late arrival may be no more than the profiler starting.

@@ -64,6 +64,14 @@ def test_pipeline_steps_and_clocks_with_accumulation(warehouse, ask, tmp_path):
     ) == [(1, 0, 4), (2, 174_000_000, 4), (3, 348_000_000, 4)]
 
 
+def test_clocks_that_cannot_be_aligned_do_not_stretch_a_step(warehouse, ask, tmp_path):
+    job = gpipe_job(tmp_path / "job", skews={2: 5_000_000})
+    next(job.glob("*_1_tidy*")).unlink()
+    warehouse.ingest(job)
+    assert ask("select clock_offset_s from ranks order by rank") == [(0,), (None,)]
+    assert ask("select duration_s from steps") == [(0.09,)] * 3
+
+
 @pytest.mark.parametrize(
     ("replicas", "factors", "expected"),
     [
@@ -101,6 +109,37 @@ def test_the_straggler_is_the_rank_that_others_wait_for(
     assert ask("select bytes, calls, bytes_per_s, bus_bytes_per_s from collectives") == [
         approx((4000, 12, rate, rate * 4 / 3))
     ]
+
+
+def test_a_profiled_pipeline_is_aligned_on_sends_and_its_heavy_end_is_no_straggler(
+    warehouse, ask, tmp_path
+):
+    skews, layers_us, head_us = [0, 2_000_000, -300, 45_000], [10, 13, 10, 10], [0, 0, 0, 200]
+    ranks, now = [[] for _ in skews], 0
+
+    def message(rank, verb, start, end, **peer):
+        args = {"Collective name": verb, "Process Group Ranks": "[0, 1, 2, 3]", "Group size": 4}
+        args |= {f"{side} Rank": other for side, other in peer.items()}
+        ranks[rank].append(span("ncclDevKernel_SendRecv", start + skews[rank], end - start, **args))
+
+    for step in range(3):
+        begin = now
+        for rank, skew in enumerate(skews):
+            ranks[rank].append(step_mark(step, begin + skew, 2_000))
+            if rank:
+                message(rank, "recv", begin, now, Src=rank - 1)
+            for length in filter(None, [layers_us[rank]] * 40 + [head_us[rank]]):
+                ranks[rank].append(span("gemm", now + skew, length))
+                now += length
+            if rank < 3:
+                message(rank, "send", now, now + 20, Dst=rank + 1)
+                now += 20
+        now = begin + 2_000
+    warehouse.ingest(profiler_job(tmp_path / "job", *ranks))
+    assert ask("select clock_offset_s, aligned_on from ranks where rank > 0 order by rank") == [
+        (skew / 1e6, "sends") for skew in skews[1:]
+    ]
+    assert ask("select rank, slowdown from stragglers") == [(1, 1.3)]
 
 
 def test_a_trace_without_device_work_is_summed_on_the_host(warehouse, ask, tmp_path):

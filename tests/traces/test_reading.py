@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+import zlib
 
 import duckdb
 import pytest
@@ -57,8 +58,15 @@ def test_an_event_beyond_repair_is_counted_and_the_rest_are_kept(read, fault):
 
 
 def test_bare_inf_in_arguments_becomes_null(read):
-    reading = read(profiler_text(THREE).replace('"value": 1', '"value": inf'))
-    assert json.loads(spans_in(reading, "args")[1]) == {"value": None}
+    reading = read(profiler_text(THREE).replace('"value": 1', '"value": -inf, "f": "g(a,inf)"'))
+    assert json.loads(spans_in(reading, "args")[1]) == {"value": None, "f": "g(a,inf)"}
+
+
+@pytest.mark.parametrize("depth", [250, 100_000])
+def test_arguments_nested_past_the_limit_are_refused(read, depth):
+    nested = '{"a": [' * (depth // 2) + "]}" * (depth // 2)
+    with pytest.raises(BadFileError, match="nested deeper than the limit"):
+        read(profiler_text(THREE).replace('"value": 1', f'"value": {nested}'))
 
 
 @pytest.mark.parametrize("ts", ["1712195495519695.801", '"1712195495519695.801"'])
@@ -92,6 +100,14 @@ def test_a_trace_cut_anywhere_gives_its_whole_events(read, layout):
         reading = read(text[:cut])
         assert spans_in(reading) == [f"k}}, {{{n}" for n, end in enumerate(ends) if end <= cut]
         assert reading.facts.status == "incomplete", text[:cut]
+
+
+def test_a_compressed_trace_that_is_cut_off_gives_all_its_whole_events(read):
+    packed = gzip.compress(profiler_text([span(f"k{n}", n, 1) for n in range(3_000)]).encode())
+    cut = packed[: len(packed) * 3 // 4]
+    reading = read(cut)
+    assert len(spans_in(reading)) == zlib.decompressobj(31).decompress(cut).count(b"\n  }")
+    assert reading.facts.status == "incomplete"
 
 
 def test_only_a_bracket_is_an_incomplete_trace(read):

@@ -1,7 +1,9 @@
 """A file as readers see it: decompressed, decoded and held to the limits."""
 
+import gzip
 import io
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -32,7 +34,7 @@ class SourceFile:
     def open(self) -> Iterator[BinaryIO]:
         """The decompressed bytes. A compressed file that was cut off ends in EOFError."""
         with self.location.open("rb") as stored, xopen(stored, "rb", threads=0) as expanded:
-            yield io.BufferedReader(_Limited(expanded, self.location.stat().st_size))
+            yield io.BufferedReader(_Limited(expanded, stored))
 
     @cached_property
     def head(self) -> bytes:
@@ -85,13 +87,13 @@ class SourceFile:
                 f"({error.msg}). If it is still being written, ingest it again later."
             ) from error
         except RecursionError:
-            raise _too_deep() from None
+            raise too_deep() from None
         level = [document]
         for _ in range(limits.JSON_DEPTH + 1):
             level = [child for value in level for child in _containers_in(value)]
             if not level:
                 return document
-        raise _too_deep()
+        raise too_deep()
 
 
 def _containers_in(value: Any) -> list[Any]:
@@ -99,7 +101,7 @@ def _containers_in(value: Any) -> list[Any]:
     return [child for child in children if isinstance(child, dict | list)]
 
 
-def _too_deep() -> BadFileError:
+def too_deep() -> BadFileError:
     return BadFileError(
         f"Its JSON is nested deeper than the limit of {limits.JSON_DEPTH} levels. "
         "Check that the file is not damaged."
@@ -109,8 +111,9 @@ def _too_deep() -> BadFileError:
 class _Limited(io.RawIOBase):
     """Stops a small compressed file from expanding without end."""
 
-    def __init__(self, stream: Any, stored_bytes: int) -> None:
-        self._stream = stream
+    def __init__(self, stream: Any, stored: BinaryIO) -> None:
+        self._stream, self._stored = stream, stored
+        stored_bytes = os.fstat(stored.fileno()).st_size
         plausible = max(stored_bytes * limits.COMPRESSION_RATIO, limits.DOCUMENT_BYTES)
         self._limit = min(plausible, limits.DECOMPRESSED_BYTES)
         self._count = 0
@@ -119,7 +122,7 @@ class _Limited(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        count: int = self._stream.readinto1(buffer)
+        count: int = self._expand_into(buffer)
         self._count += count
         if self._count > self._limit:
             raise BadFileError(
@@ -127,3 +130,15 @@ class _Limited(io.RawIOBase):
                 "Decompress it yourself, or split it, and ingest that."
             )
         return count
+
+    def _expand_into(self, buffer: Any) -> Any:
+        """Quick gzip readers drop the last stretch before a cut, so Python's own reads that."""
+        try:
+            return self._stream.readinto1(buffer)
+        except EOFError:
+            if gzip.GzipFile not in type(self._stream).__bases__:
+                raise
+        self._stored.seek(0)
+        self._stream = gzip.GzipFile(fileobj=self._stored)
+        self._stream.seek(self._count)
+        return self._stream.readinto1(buffer)

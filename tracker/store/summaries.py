@@ -21,15 +21,16 @@ from tracker.store.pipelines import pipeline_rows
 SPANS_PER_SWEEP = 400_000
 MEMORY_LIMIT = "500MB"
 THREADS = min(os.cpu_count() or 1, 4)
+# On less, a second thread costs more than it saves.
+BYTES_PER_THREAD = 2**18
 FEW_ROWS = 20_000
 
 
 def summarise(record: RunRecord, scratch: Path) -> None:
     """Add the sums to `record`, with its duration and rank count where nothing else gave them."""
-    if not any(file.table == "spans" for file in record.bulk):
-        return
+    stored_bytes = sum(file.path.stat().st_size for file in record.bulk if file.table == "spans")
     settings: dict[str, Any] = {
-        "threads": THREADS,
+        "threads": min(1 + stored_bytes // BYTES_PER_THREAD, THREADS),
         "memory_limit": MEMORY_LIMIT,
         "temp_directory": str(new_file(scratch, ".spill")),
     }
@@ -44,7 +45,9 @@ class _Summary:
         self.scratch = scratch
 
     def run(self) -> None:
-        self.connection.execute("set enable_progress_bar = false")
+        self.connection.execute(
+            "set enable_progress_bar = false; set parquet_metadata_cache = true"
+        )
         traits = self._survey()
         if not traits["ranks"]:
             return

@@ -6,6 +6,7 @@ from tracker.readers.reading import Reader, Reading
 from tracker.readers.source import SourceFile
 from tracker.readers.traces.engine import cursor, parquet_rows, write_parquet
 from tracker.readers.traces.events import (
+    PRIORITY,
     has_events,
     rank_in_name,
     read_trace,
@@ -88,4 +89,4 @@ def read(source: SourceFile) -> list[Reading]:
     return [reading]
 
 
-READER = Reader("dftracer", recognises, read, priority=2)
+READER = Reader("dftracer", recognises, read, priority=PRIORITY + 1)

@@ -5,7 +5,7 @@ from typing import Any
 
 from tracker.readers.reading import Reader, Reading
 from tracker.readers.source import SourceFile
-from tracker.readers.traces.events import has_events, read_trace, stops_before_an_event
+from tracker.readers.traces.events import PRIORITY, has_events, read_trace, stops_before_an_event
 from tracker.readers.traces.repair import two_traces
 
 USUAL_POSTFIX = "tidy_profiling_real"
@@ -27,11 +27,7 @@ _NAME = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-# It is nearly always the only argument, and then needs no parsing.
-_MICROBATCH = """coalesce(
-    try_cast(if(starts_with(args, '{"micro-batch":'), args[16:-2], null) as integer),
-    try_cast(args ->> 'micro-batch' as integer)
-)"""
+_MICROBATCH = "try_cast(args ->> 'micro-batch' as integer)"
 
 
 def recognises(source: SourceFile) -> bool:
@@ -75,4 +71,4 @@ def _params(parts: dict[str, Any]) -> dict[str, Any]:
     return params | {flag: bool(parts[flag]) for flag in ("fp16", "offload")}
 
 
-READER = Reader("dtfm", recognises, read, priority=2)
+READER = Reader("dtfm", recognises, read, priority=PRIORITY + 1)

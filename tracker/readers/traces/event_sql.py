@@ -3,24 +3,35 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from tracker import limits
 from tracker.bulk import exact_pattern
 from tracker.readers.traces.engine import parquet_rows, quoted
 from tracker.readers.traces.pieces import Piece
 
 # An event whose times make no sense stays in the file under this type, so that it can be counted.
 UNSOUND = "unsound"
+TOO_DEEP = "arguments nested too deeply"
 
 # A double would round epoch times to a quarter of a microsecond. A value of the wrong type is NULL.
-_PARSED = """
+_PARSED = r"""
 select
     ph,
     cat as category,
     name,
     pid as process,
     tid as lane,
-    try_cast(ts * 1000 as bigint) as start_ns,
+    try_cast(ts * 1000::smallint as bigint) as start_ns,
     (dur * 1000)::bigint as duration_ns,
-    args::varchar as args,
+    case
+        when strlen(args) > 2 * {depth} and regexp_matches(args, '([\[{{][^\]}}]*){{{depth}}}')
+            then error('{too_deep}')
+        -- Profilers write inf and nan, which are not JSON. Strings get a mark too, and lose it.
+        when contains(args, 'nf') or contains(args, 'nan') or contains(args, 'NaN')
+            then regexp_replace(
+                args, '("(?:[^"\\]|\\.)*")|-?(?:inf(?:inity)?|nan)', '\1' || chr(1), 'gi'
+            ).replace('"' || chr(1), '"').replace(chr(1), 'null')
+        else args::varchar
+    end as args,
     if(ph = 'X', bind_id, coalesce(id, id2))::varchar as link,
     nullif(concat(
         ',"cname":' || cname, ',"bp":' || bp, ',"s":' || s, ',"scope":' || scope,
@@ -101,12 +112,7 @@ select
     is_work,
     if(is_sound and ph <> 'M', start_ns, null) as start_ns,
     if(is_span, duration_ns, null) as duration_ns,
-    -- Profilers write inf and nan, which are not JSON.
-    if(
-        contains(args, 'nf') or contains(args, 'nan') or contains(args, 'NaN'),
-        regexp_replace(args, '([:,\[])-?(inf|nan|Infinity|NaN)\b', '\1null', 'g'),
-        args
-    ) as args,
+    args,
     phase,
     {microbatch}::integer as microbatch,
     if(phase = 'step', try_cast(regexp_extract(name, '\d+$') as integer), null) as step,
@@ -135,7 +141,12 @@ group by all
 
 def spans_of_piece(piece: Piece, expressions: Mapping[str, str]) -> str:
     layout = "array" if piece.has_commas else "unstructured"
-    parsed = _PARSED.format(path=quoted(exact_pattern(piece.path)), layout=quoted(layout))
+    parsed = _PARSED.format(
+        path=quoted(exact_pattern(piece.path)),
+        layout=quoted(layout),
+        depth=limits.JSON_DEPTH,
+        too_deep=TOO_DEEP,
+    )
     return _CLASSIFIED.format(events=parsed, unsound=UNSOUND, **expressions)
 
 

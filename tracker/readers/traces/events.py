@@ -12,7 +12,7 @@ import duckdb
 
 from tracker.errors import BadFileError
 from tracker.readers.reading import Reading
-from tracker.readers.source import SourceFile
+from tracker.readers.source import SourceFile, too_deep
 from tracker.readers.traces import event_sql
 from tracker.readers.traces.engine import cursor, write_parquet
 from tracker.readers.traces.pieces import Piece, SplitTrace
@@ -20,6 +20,8 @@ from tracker.readers.traces.repair import repair
 from tracker.readers.traces.rules import classifying_sql
 from tracker.records import NS_PER_S, BulkFile, Facts
 
+# Ahead of the readers of text, which are slow to turn down one long line of JSON.
+PRIORITY = 11
 PIECES_AT_ONCE = 2
 # A time past this, in 1998, counts from 1970: no machine has been up for so long.
 EPOCH_TIMES_FROM_NS = 9 * 10**17
@@ -148,11 +150,14 @@ def _convert(piece: Piece, expressions: Mapping[str, str]) -> tuple[Path, Counte
         if not piece.is_remnant:
             try:
                 return to_parquet(piece), Counter()
-            except duckdb.InvalidInputException:
-                pass
+            except duckdb.InvalidInputException as error:
+                if event_sql.TOO_DEEP in str(error):
+                    raise
         faults = repair(piece)
         return to_parquet(replace(piece, has_commas=True)), faults
     except duckdb.InvalidInputException as error:
+        if event_sql.TOO_DEEP in str(error):
+            raise too_deep() from None
         cause = "an event is over 16 MiB" if "maximum_object_size" in str(error) else "bad JSON"
         raise BadFileError(f"Its events cannot be read: {cause}. Record it again.") from error
     finally:

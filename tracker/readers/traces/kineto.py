@@ -7,6 +7,7 @@ from tracker.readers.reading import Reader, Reading
 from tracker.readers.source import SourceFile
 from tracker.readers.traces.events import (
     EPOCH_TIMES_FROM_NS,
+    PRIORITY,
     Trace,
     has_events,
     rank_in_name,
@@ -51,7 +52,8 @@ def read(source: SourceFile) -> list[Reading]:
         reading.facts.hosts = [host]
     else:
         host = None
-    reading.tables["ranks"] = [{"host": host, "device": _device(trace)}]
+    if trace.tallies:
+        reading.tables["ranks"] = [{"host": host, "device": _device(trace)}]
     return [reading]
 
 
@@ -78,4 +80,4 @@ def _whole_number(value: Any) -> int | None:
     return int(found[1]) if found else None
 
 
-READER = Reader("kineto", recognises, read, priority=1)
+READER = Reader("kineto", recognises, read, priority=PRIORITY)

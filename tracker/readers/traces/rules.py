@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
@@ -44,10 +44,8 @@ def classifying_sql(settings: Mapping[str, Any], trace_format: str) -> dict[str,
 
     A user's rule may leave `work` and `phase` out, so that renaming a kernel's kind keeps it work.
     """
-    own, built_in = (
-        [rule for rule in rules if rule.format in (None, trace_format)]
-        for rules in (_user_rules(settings), _built_in_rules())
-    )
+    own = list(_within_reach(_user_rules(settings), trace_format))
+    built_in = list(_within_reach(_built_in_rules(), trace_format))
 
     def choice(usual: list[str], overrides: list[str | None], sql_type: str) -> str:
         chosen = f"[{', '.join(usual)}]::{sql_type}[]"
@@ -73,11 +71,17 @@ def classifying_sql(settings: Mapping[str, Any], trace_format: str) -> dict[str,
     }
 
 
+def _within_reach(rules: list[Rule], trace_format: str) -> Iterator[Rule]:
+    """Those after a rule that matches everything would only slow the planner."""
+    for rule in rules:
+        if rule.format in (None, trace_format):
+            yield rule
+            if not (rule.category or rule.lane or rule.name):
+                return
+
+
 def _first_match(rules: list[Rule]) -> str:
-    conditions = [rule.condition() for rule in rules]
-    if "true" in conditions:  # later rules are out of reach, and would only slow the planner
-        del conditions[conditions.index("true") + 1 :]
-    cases = [f"when {condition} then {n}" for n, condition in enumerate(conditions, 1)]
+    cases = [f"when {rule.condition()} then {n}" for n, rule in enumerate(rules, 1)]
     return f"case {' '.join(cases)} end" if cases else "0"
 
 
