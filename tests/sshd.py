@@ -34,7 +34,7 @@ def find_sshd():
 
 class Sshd:
     """In `config`, node1 and node2 are this server, `behind` is it through a jump, and `dead`
-    is a closed port. On all of them, `~` is `home`."""
+    is a closed port. On all of them, `~` is `home`, and clocks are 5:30 ahead of UTC."""
 
     def __init__(self, folder, settings=""):
         self.folder = folder
@@ -81,7 +81,7 @@ class Sshd:
             KbdInteractiveAuthentication no
             PermitUserRC no
             MaxStartups 100
-            SetEnv "HOME={self.home}"
+            SetEnv "HOME={self.home}" TZ=IST-5:30
             Subsystem sftp internal-sftp -d {self.home}
         """
 

@@ -1,5 +1,4 @@
 import subprocess
-import time
 
 import paramiko
 import pytest
@@ -109,10 +108,9 @@ def test_a_key_with_a_passphrase_is_refused_with_advice(greet, tmp_path):
 def test_keys_come_from_the_agent(sshd, greet, tmp_path, monkeypatch):
     socket = sshd.folder / "agent"
     monkeypatch.setenv("SSH_AUTH_SOCK", str(socket))
-    with subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.DEVNULL) as agent:
+    with subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.PIPE) as agent:
         try:
-            while not socket.exists():
-                time.sleep(0.01)
+            agent.stdout.readline()  # it speaks once it listens
             subprocess.run(["ssh-add", "-q", sshd.key], check=True)
             absent, only = tmp_path / "absent", f"IdentitiesOnly yes\nIdentityAgent {socket}"
             assert greet(settings="IdentityAgent SSH_AUTH_SOCK", key=absent) == "hello"

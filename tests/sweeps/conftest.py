@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -28,11 +29,13 @@ class Lab:
             self.write(**keys)
         return self._cli("sweep", self.spec, *options)
 
-    def start(self, **keys):
+    def start(self, on_sigint=signal.SIG_DFL, **keys):
         """Sweeps in a process of its own."""
         self.write(**keys)
         line = [sys.executable, "-m", "tracker", "--warehouse", self._warehouse.path, "sweep"]
+        before = signal.signal(signal.SIGINT, on_sigint)  # the child inherits it
         self.processes.append(subprocess.Popen([*line, self.spec], start_new_session=True))
+        signal.signal(signal.SIGINT, before)
         return self.processes[-1]
 
     def runs(self):

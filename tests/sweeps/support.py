@@ -8,6 +8,7 @@ only_ssh = pytest.mark.parametrize("lab", ["ssh"], indirect=True)
 
 # Runs until the test lets it go.
 HELD = "echo $$ >>started; until [ -e go ]; do sleep 0.05; done; echo done"
+TRACER = "trap 'echo untraced >>order; exit' INT; echo traced >>order; while :; do sleep 0.1; done"
 
 
 def wait_for(path):

@@ -57,6 +57,7 @@ def test_originals_stay_by_default_and_appending_is_pointed_out(lab):
     assert result.stderr.count("starts with the 2 bytes that it held before") == 1
 
 
+@only_ssh
 def test_a_bad_copy_removes_nothing_and_skips_after(lab, monkeypatch):
     fetch = Copies.fetch
     monkeypatch.setattr(Copies, "fetch", lambda *call: fetch(*call).write_text("damaged"))

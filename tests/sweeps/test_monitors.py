@@ -10,7 +10,7 @@ import psutil
 import pynvml
 import pytest
 
-from tests.sweeps.support import wait_for
+from tests.sweeps.support import only_ssh, wait_for
 from tracker.sweeps import monitors
 
 
@@ -27,6 +27,16 @@ def test_cpu_memory_and_disks_are_sampled(lab, ask):
         "select distinct host = hosts[1], abs(epoch(sampled_at) - epoch(started_at)) < 600 "
         "from device_samples join runs using (run_id)"
     ) == [(True, True)]
+
+
+@only_ssh
+def test_a_tracers_local_times_are_in_its_hosts_zone(lab, ask):
+    (lab.work / "gpus.csv").write_text(
+        "timestamp, index, utilization.gpu [%]\n2026/01/02 05:30:00.000, 0, 50 %\n"
+    )
+    # With `after`, the run is put together a second time.
+    lab.sweep(command="cp gpus.csv {output}", after="echo done")
+    assert ask("select sampled_at = '2026-01-02 00:00:00Z' from device_samples") == [(True,)]
 
 
 def test_gpus_through_nvml(monkeypatch):

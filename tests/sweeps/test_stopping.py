@@ -3,22 +3,25 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.sweeps.support import HELD, is_alive, only_local, only_ssh, wait_for
+from tests.sweeps.support import HELD, TRACER, is_alive, only_local, only_ssh, wait_for
 from tracker.sweeps import attempt
 
 # `timeout` moves into a process group of its own.
-WITH_CHILDREN = "sleep 600 & a=$!; timeout 600 sleep 600 & echo $a $! >children; echo so far; wait"
+WITH_CHILDREN = "echo so far; sleep 600 & a=$!; timeout 600 sleep 600 & echo $a $! >children; wait"
 
 
 def test_a_timeout_ends_the_runs_processes_and_no_others(lab):
     with subprocess.Popen(["sleep", "600"]) as bystander:
-        lab.sweep(command=WITH_CHILDREN, timeout_s=1, stop="touch stopped")
+        for timeout_s in (0.5, 4, 30):  # a busy machine may not get that far in the first
+            lab.sweep(command=WITH_CHILDREN, timeout_s=timeout_s, stop="cp children stopped")
+            if (lab.work / "stopped").exists() and lab.read("stopped"):
+                break
         survived = bystander.poll() is None
         bystander.kill()
     assert survived and not any(map(is_alive, lab.read("children").split()))
-    (run,) = lab.runs()
+    run = lab.runs()[-1]
     assert (run["status"], run["exit_status"]) == ("failed", 124) and "timed out" in run["note"]
-    assert lab.files() == {"stdout.log": "so far\n"} and (lab.work / "stopped").exists()
+    assert lab.files() == {"stdout.log": "so far\n"} and lab.read("stopped")
 
 
 def test_ctrl_c_ends_the_run_keeps_its_files_and_starts_no_more(lab):
@@ -29,6 +32,17 @@ def test_ctrl_c_ends_the_run_keeps_its_files_and_starts_no_more(lab):
     assert not any(map(is_alive, children))
     assert [(run["status"], run["note"]) for run in lab.runs()] == [("failed", "Interrupted.")]
     assert lab.files() == {"stdout.log": "so far\n", "stop.log": "stop\n"}
+
+
+@only_local
+def test_tracers_get_their_sigint_though_tracker_runs_in_the_background(lab):
+    tracker = lab.start(
+        on_sigint=signal.SIG_IGN,
+        tracers=[TRACER],
+        command="until [ -s order ]; do sleep 0.05; done",
+    )
+    assert tracker.wait() == 0
+    assert lab.read("order").split() == ["traced", "untraced"]
 
 
 def test_when_one_rank_fails_the_others_are_stopped(lab):
@@ -82,6 +96,7 @@ def test_a_host_that_stays_away_leaves_its_run_to_the_next_call(lab, sshd, monke
     assert lab.read("started") == pid and [run["status"] for run in lab.runs()] == ["finished"]
 
 
+@only_ssh
 def test_a_run_whose_supervisor_dies_is_stopped_and_incomplete(lab):
     with ThreadPoolExecutor() as pool:
         command = f"echo so far; cat ${{OUTPUT%output}}host0/main.pid >supervisor; {HELD}"

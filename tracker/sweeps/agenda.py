@@ -10,7 +10,7 @@ from tracker.sweeps.launch import Launch, saved_launches
 from tracker.sweeps.points import Point, Sweep
 
 _FINISHED = "select point_key from store.runs where experiment = ? and status = 'finished'"
-_STORED = "select run_id from store.runs where run_id in (select unnest(?::varchar[]))"
+_STORED = "select run_id from store.runs where run_id = any(?)"
 
 
 @dataclass

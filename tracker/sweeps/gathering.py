@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain, count
 from pathlib import Path
 
+from tracker.live.journal import UNFINISHED
 from tracker.remote.copies import Copies
 from tracker.remote.machine import Entry, sha256_of
 from tracker.remote.search import Search, describe_failure
@@ -16,9 +17,6 @@ from tracker.sweeps.launch import Launch
 from tracker.sweeps.sites import Site
 from tracker.sweeps.spec import Collect
 from tracker.sweeps.templates import fill_text
-
-# start_run writes an artifact under this ending until it is whole.
-_UNFINISHED = ".tracker-part"
 
 
 @dataclass
@@ -125,5 +123,5 @@ def remove_verified(site: Site, originals_sha256: dict[str, str]) -> None:
 
 def _named_below(folder: str, search: Search) -> Iterator[NamedFile]:
     for file in search.within(Entry(folder, stat.S_IFDIR, 0, 0)):
-        if not file.path.endswith(_UNFINISHED):
+        if not file.path.endswith(UNFINISHED):
             yield posixpath.relpath(file.path, folder), file

@@ -3,10 +3,11 @@
 import contextvars
 import logging
 import shutil
+import signal
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,6 +49,7 @@ def run_sweep(
     """One row for each point, on how its last attempt ended."""
     for named in {point.settings.ssh_config for point in sweep.points if point.settings.hosts}:
         SshConfig(_ssh_config(sweep, named))
+    _let_children_hear_sigint()
     with _alone(store, sweep.experiment):
         agenda = make_agenda(store, sweep, only, again)
         for launch in agenda.obsolete:
@@ -57,6 +59,13 @@ def run_sweep(
                 Versions(connection).number(sweep.experiment, sweep.spec)
         outcomes = _Runner(store, sweep, call).run(agenda)
     return Table(COLUMNS, [tuple(getattr(each, name) for name in COLUMNS) for each in outcomes])
+
+
+def _let_children_hear_sigint() -> None:
+    """After a script's `&` it is ignored, and tracers would inherit that, but not a handler."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        with suppress(ValueError):  # only the main thread may
+            signal.signal(signal.SIGINT, lambda _number, _frame: None)
 
 
 @contextmanager
