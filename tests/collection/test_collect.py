@@ -83,13 +83,17 @@ def test_passes_over_one_source_never_overlap(store, config):
         assert collect(store, source, pytest.fail, wait=False) is None
 
 
-def test_hosts_are_collected_and_a_dead_one_is_named(warehouse, sshd, tmp_path):  # noqa: F811
+def test_a_dead_host_is_named_and_a_shared_file_counts_once(warehouse, sshd, tmp_path):  # noqa: F811
     (sshd.home / "a.csv").write_text(LOG)
     (tmp_path / "tracker.toml").write_text(
-        f'[[source]]\nhosts = ["node1", "dead"]\npath = "~/*.csv"\nssh_config = "{sshd.config}"'
+        '[[source]]\nhosts = ["node1", "dead", "node2"]\n'
+        f'path = "~/*.csv"\nssh_config = "{sshd.config}"'
     )
     summary = warehouse.collect(tmp_path / "tracker.toml")
     assert (summary.added, list(summary.failed)) == (["a"], ["dead:~/*.csv"])
+    (sshd.home / "a.csv").write_text(LOG + "3,0.7\n")
+    summary = warehouse.collect(tmp_path / "tracker.toml")
+    assert (summary.added, summary.updated) == ([], ["a"])
 
 
 @pytest.mark.parametrize(

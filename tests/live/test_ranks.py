@@ -54,8 +54,11 @@ def test_a_journal_directory_is_ingested_like_any_files(warehouse, ask, monkeypa
     monkeypatch.setenv("TRACKER_RUN_ID", "elsewhere")
     monkeypatch.setenv("TRACKER_JOURNAL_DIR", str(tmp_path / "output"))
     for rank in (0, 1):
-        with tracker.start_run(name="moved", rank=rank) as run:
+        with tracker.start_run("study", "moved", rank=rank) as run:
             run.log({"loss": 1})
     assert ask("from runs") == []
     assert warehouse.ingest("output").added == ["moved"]
-    assert ask("select rank from metrics order by rank") == [(0,), (1,)]
+    assert ask("select experiment, rank from metrics order by rank") == [("study", 0), ("study", 1)]
+    assert warehouse.ingest("output").unchanged == ["moved"]
+    warehouse.ingest("output", experiment="other")
+    assert ask("select experiment from runs order by all") == [("other",), ("study",)]

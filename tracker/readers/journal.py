@@ -119,6 +119,7 @@ def _reading(header: Row, replay: _Replay, source: SourceFile) -> Reading:
         job=header["run_id"],
         # In a warehouse, each of a run's writers has a folder of its own.
         levels_up=int(source.path.parent.name.startswith(f"{header['run_id']}.")),
+        experiment=header["experiment"],
         name=header["name"],
         rank=replay.rank,
         clock="utc",
