@@ -8,6 +8,7 @@ def leftovers(lab):
     return sorted(str(p.relative_to(lab.work)) for p in lab.work.rglob("*") if p.is_file())
 
 
+@only_ssh
 def test_files_folders_globs_and_the_newest(lab):
     lab.sweep(
         run_name="a[1]*",

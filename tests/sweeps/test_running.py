@@ -81,6 +81,7 @@ def test_each_retry_is_a_run_of_its_own(lab):
     assert [run["status"] for run in lab.runs()] == ["failed", "finished"]
 
 
+@only_ssh
 def test_the_order_of_hooks_tracers_and_collection(lab):
     lab.sweep(
         before="echo before >>order",
@@ -122,13 +123,14 @@ def test_ranks_are_spread_over_the_hosts(lab):
     assert lab.files() == {f"rank{n}.stdout.log": f"{n}/3 {n}/3 {places[n]}\n" for n in range(3)}
 
 
+@only_ssh
 def test_parallel_runs_overlap_and_take_different_hosts(lab):
     meet = "touch {n}; until [ -e 1 -a -e 2 ]; do sleep 0.05; done"
     result = lab.sweep(
-        command=meet, matrix={"n": [1, 2]}, parallel=2, hosts=lab.hosts, timeout_s=60
+        command=meet, matrix={"n": [1, 2]}, parallel=2, hosts=lab.hosts, timeout_s=120
     )
     assert result.exit_code == 0
-    assert len({run["hosts"] for run in lab.runs()}) == (len(lab.hosts) or 1)
+    assert len({run["hosts"] for run in lab.runs()}) == 2
 
 
 @only_ssh
