@@ -175,8 +175,9 @@ def test_a_scheduled_pass_opens_no_unchanged_file(store, folder, monkeypatch):
     pipeline_trace(folder / "traces")
     epoch_log(folder / "a.txt")
     (folder / "notes.txt").write_text("unrelated")
-    (folder / "bad.json.gz").write_bytes(gzip.compress(b"[]")[:12])
+    (folder / "bad.json.gz").write_bytes(gzip.compress(b"[]")[:10])
     first = scheduled_pass(store, folder)
+    assert len(first.failed) == 1
     monkeypatch.setattr("tracker.ingest.staging.stage_file", lambda file, _: pytest.fail(str(file)))
 
     again = scheduled_pass(store, folder)
