@@ -1,0 +1,61 @@
+"""Freezes a warehouse of the present format: `python -m tests.store.frozen.make`.
+
+Run it once for each new format, and never change a frozen one.
+"""
+
+import contextlib
+import json
+import tarfile
+import tempfile
+from pathlib import Path
+
+import tracker
+from tests.samples import epoch_log, gpu_monitor, pipeline_trace, written
+from tracker.demo.study import PLAN, write_monitored_run, write_pipeline_trace
+from tracker.store import schema
+from tracker.store.sql_files import sql_files
+
+FROZEN = Path(__file__).parent
+READS = """\
+TIMESTAMP         PID    OFFSET   RET (B)      LAT(ns)      FILENAME
+7000000000000000  41000  0        4096         6000000      case_0.npy
+"""
+
+
+def fill(warehouse):
+    """A run of every kind."""
+    warehouse.ingest(
+        pipeline_trace(Path("job")), run="job", instance="p3.2xlarge", instance_count=2
+    )
+    warehouse.ingest(epoch_log(Path("log.txt"), [1800, 1800]), instance="g4dn.2xlarge")
+    warehouse.edit("log", tags=["best"], note="it's kept", params={"lr": 0.5})
+    warehouse.ingest(gpu_monitor(Path("monitor/gone.csv")), timezone="UTC")
+    warehouse.delete("gone")
+    monitored = write_monitored_run(Path(), workers=1)
+    written(monitored / "trace_read.out", READS)
+    warehouse.ingest(monitored, experiment="loaders", timezone="UTC", instance="lab-box")
+    warehouse.set_price("lab-box", 2.5)
+    warehouse.ingest(write_pipeline_trace(Path("gpipe"), 2, 0, 5), experiment="gpipe", run="slow")
+    warehouse.simulate(warehouse.calibrate("slow", "calibrated.toml").path)
+    warehouse.plan(written(Path("plan.toml"), PLAN))
+    warehouse.sweep(written(Path("sweep.toml"), 'name = "echo"\ncommand = "echo hello"\n'))
+    with tracker.start_run(experiment="live", name="logged", warehouse=warehouse.path) as run:
+        run.log({"loss": 0.25}, step=3)
+    written(warehouse.path / "views/mine.sql", "select count(*) as runs from runs")
+
+
+def freeze():
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        warehouse = tracker.open("warehouse")
+        fill(warehouse)
+        views = [file.name for file in sql_files("views") if file.is_public]
+        frames = {view: warehouse.sql(f"from {view}") for view in views}
+        shapes = {view: {"rows": len(f), "columns": " ".join(f)} for view, f in frames.items()}
+        name = schema.revisions()[-1]
+        with tarfile.open(FROZEN / f"{name}.tar.xz", "x:xz") as archive:
+            archive.add(warehouse.backup("copy"), "warehouse")
+        (FROZEN / f"{name}.json").write_text(json.dumps(shapes, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    freeze()
