@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @click.option("--steps", metavar="LIST", help="Such as 2-10. Default: all but the first.")
 @pass_warehouse
 def calibrate(warehouse: Warehouse, ref: str, output: str, steps: str | None) -> None:
-    """Fit a spec to a measured pipeline run, to predict other schedules.
+    """Fit a spec to a measured pipeline run.
 
     It measures the order, each rank's passes, the hops, the gradient exchange and the optimizer,
     and reports how well they replay the run. `tracker simulate SPEC --set ...` then predicts, and

@@ -10,6 +10,7 @@ import click
 from tracker.cli.common import format_option, pass_warehouse, print_rows, warn_if_absent
 from tracker.cli.output import printable, tabulated
 from tracker.reports.listing import list_runs
+from tracker.reports.units import shortened
 from tracker.results import Table
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 RUNS_SHOWN = 200
+OPERATION_CHARACTERS = 70
 
 
 @click.command()
@@ -99,5 +101,13 @@ def print_report(report: Report, output_format: str) -> None:
         return
     blocks = [printable("\n".join(report.findings))] if report.findings else []
     for title, table in report.sections.items():
-        blocks.append(f"{click.style(printable(title), bold=True)}\n{tabulated(table)}")
+        blocks.append(f"{click.style(printable(title), bold=True)}\n{tabulated(_brief(table))}")
     click.echo("\n\n".join(blocks))
+
+
+def _brief(table: Table) -> Table:
+    """A kernel's name can run to a thousand characters."""
+    if table.columns[0] != "operation":
+        return table
+    rows = [[name and shortened(name, OPERATION_CHARACTERS), *rest] for name, *rest in table.rows]
+    return Table(table.columns, rows)

@@ -23,9 +23,10 @@ if TYPE_CHECKING:
 @format_option
 @pass_warehouse
 def sweep(warehouse: Warehouse, spec: str, output_format: str, **options: Any) -> None:
-    """Run every point of a spec, here or over SSH, and ingest each as it ends.
+    """Run every point of a spec, here or over SSH.
 
-    Calling it again runs only what is missing or failed, and picks up runs that are under way.
+    Each run is ingested as it ends. Calling it again runs only what is missing or failed, and picks
+    up runs that are under way.
 
     \b
     Example: tracker sweep sweep.toml --only 'UNET_8GPU_*'

@@ -94,9 +94,9 @@ def check(warehouse: Warehouse, clean: bool, output_format: str) -> None:
 @click.option("--output", metavar="DIR", help="The same as the argument.")
 @pass_warehouse
 def backup(warehouse: Warehouse, folder: str | None, output: str | None) -> None:
-    """Copy the warehouse to a new folder, even while it is written to.
+    """Copy the warehouse to a new folder.
 
-    The copy is a warehouse itself, and works wherever you put it.
+    Ingestion may go on meanwhile. The copy is a warehouse itself, and works wherever you put it.
 
     \b
     Example: tracker backup /mnt/backups/2026-03-01

@@ -36,7 +36,7 @@ def ui(warehouse: Warehouse, port: int) -> None:
 @click.option("--output", metavar="FILE", type=Path, required=True, help="The HTML file to write.")
 @pass_warehouse
 def report(warehouse: Warehouse, refs: tuple[str, ...], output: Path) -> None:
-    """Write runs' findings and charts as one HTML file that works offline.
+    """Write findings and charts as one offline HTML file.
 
     With no REF, it is an overview of the warehouse.
 

@@ -16,8 +16,8 @@ _SECTIONS = {
     "Steps": "select steps, median_step_s, longest_step_s, bubble_fraction from step_summary",
     "Ranks": "select rank, window_s, compute_s, communication_s, idle_s, compute_fraction, "
     "overlap_fraction from rank_utilisation",
-    "Operations that take most time": "select name, kind, phase, calls, total_s, work_fraction "
-    "from operations",
+    "Operations that take most time": "select name as operation, kind, phase, calls, total_s, "
+    "work_fraction from operations",
     "Epochs": "select epoch, duration_s, cost_usd, gpu_busy_fraction, cpu_busy_fraction, "
     "read_bytes from epochs left join (select run_id, epoch, columns('_fraction|_bytes') "
     "from epoch_utilisation where run_id = $1) using (run_id, epoch)",
