@@ -1,6 +1,6 @@
 """The planner against SkipPipe's results, against the referee's speed, and on large clusters.
 
-    python -m benchmarks.planner SAMPLES [--seeds N] [--small]
+    python -m benchmarks.planner SAMPLES [--only targets|command|large] [--seeds N] [--small]
 
 SAMPLES holds tools/referee.py, specs/ and corpus/schedules/. Every figure in the first table is
 the referee's verdict on the exported schedule, not the planner's own.
@@ -10,6 +10,7 @@ import argparse
 import json
 import runpy
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -88,7 +89,10 @@ def target_rows(referee: Referee, rows: list[Target], seeds: int) -> Iterator[li
     for row in rows:
         settings = row.settings | {"search.objective": row.objective}
         problem = referee.problem(row.spec, settings)
-        times = [referee.verdict_s(plan(problem, seed)[-1]) for seed in range(seeds)]
+        times = []
+        for seed in range(seeds):
+            times.append(referee.verdict_s(plan(problem, seed)[-1]))
+            print(f"{row.problem}, {row.objective}, seed {seed}: {times[-1]:.2f}", file=sys.stderr)
         published = plan(referee.problem(row.spec, settings | {"search.method": "published"}), 0)
         yield [
             *(row.problem, row.objective, row.skippipe_s, referee.verdict_s(published[-1])),

@@ -130,6 +130,7 @@ def test_layers_and_the_loss_make_one_pass_and_names_give_phases(warehouse, monk
     assert spec["model"]["stage_of_rank"] == [1, 0]
     assert (spec["model"]["forward_s"], spec["model"]["backward_s"]) == (3, [4, 5])
     assert (spec["cluster"]["hop_s"], result.replay_s) == (1, 17)
+    assert "run a single microbatch the same way" in str(result)
 
 
 def test_the_report_names_steps_left_out_and_what_was_not_seen(cli, warehouse, tmp_path, fitted):

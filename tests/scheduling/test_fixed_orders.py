@@ -171,6 +171,12 @@ def test_measured_times_follow_their_stage_into_another_shape():
     assert deeper.delays[2, 3] == 0.5
 
 
+def test_a_stage_that_is_left_with_one_replica_exchanges_nothing():
+    model = {"sync_s": 7, "stage_of_rank": [0, 1, 0, 1]}
+    assert simulate("1f1b", 2, 4, replicas=3, model=model).sync_s == 7
+    assert simulate("1f1b", 2, 4, replicas=1, model=model).sync_s == 0
+
+
 def test_a_simulation_is_a_run_with_a_step_a_bubble_and_a_cost(warehouse):
     free = {"cluster.hop_s": 0, "model.rest_s": 0, "model.step_overhead_s": 0.01}
     warehouse.simulate(EXAMPLE, set=free)

@@ -2,8 +2,12 @@ import json
 
 import pytest
 
-from tests.scheduling.problems import write_spec
+from tests.scheduling.problems import problem_with, spec_with, write_spec
 from tracker.errors import TrackerError
+from tracker.planning.grid import points_of
+from tracker.planning.jobs import Job, run_job
+from tracker.planning.simulate import kept_outcome
+from tracker.planning.stored import Kept
 
 LINKS = "source,destination,latency_ms,bandwidth_gib_s\nA,B,1000,1\nA,A,0,2\nB,B,0,2\n"
 STRATEGIES = ["baseline", "collision-aware", "collision-unaware", "topology-blind"]
@@ -116,6 +120,26 @@ def test_simulating_keeps_the_schedule_and_changes_the_world(warehouse, store, t
         warehouse.simulate("small@1", set={"pipeline.memory": 2, "pipeline.microbatches": 2})
 
 
+def test_spare_stages_get_one_warning(caplog):
+    spec = spec_with(pipeline__stage_sizes=[1] * 5, pipeline__memory=1)
+
+    run_job(Job(points_of(spec, "test", [], {})[0], "plan"))
+
+    (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert "would never train" in warning
+
+
+def test_kept_routes_that_differ_are_not_one_route_for_each_node():
+    problem = problem_with(pipeline__stage_sizes=[2, 1, 1], pipeline__routes_per_node=1)
+    placement = [[0, 1], [2], [3]]
+    shared = Kept("run", "collision-aware", placement, [[0, 2], [0, 2], [1, 3], [1, 3]])
+    differing = Kept("run", "collision-aware", placement, [[0, 2], [0, 3], [1, 2], [1, 3]])
+
+    assert kept_outcome(problem, shared).routes == shared.lanes
+    with pytest.raises(TrackerError, match=r"does not fit this pipeline\.routes_per_node"):
+        kept_outcome(problem, differing)
+
+
 def test_a_larger_microbatch_scales_compute_and_hops_and_machines_may_differ(
     warehouse, store, two_places
 ):
@@ -145,6 +169,7 @@ def test_a_larger_microbatch_scales_compute_and_hops_and_machines_may_differ(
         ({"pipeline__samples": 8}, ["Add model.samples"]),
         ({"model__forward_s": [1, 2]}, ["2 values", "8 nodes"]),
         ({"model__forward_s": -1}, ["model.forward_s"]),
+        ({"model__forward_s": 1e17}, ["over 30 years", "units"]),
         ({"matrix": {"seed": 3}}, ["matrix.seed"]),
         ({"pipeline": 3}, ["pipeline"]),
     ],

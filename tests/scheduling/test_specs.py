@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.scheduling.problems import problem_with, spec_with
+from tracker.errors import TrackerError
 from tracker.planning.grid import points_of, points_of_file
 from tracker.planning.links import load_links
 from tracker.scheduling.problem import build_problem
@@ -42,6 +43,29 @@ def test_settings_outrank_the_matrix_and_can_add_to_it():
         (4, 1, 9),
         (4, 2, 9),
     ]
+
+
+def test_a_setting_changes_one_node_and_the_result_is_a_spec_again():
+    spec = spec_with(cluster__instance="g4dn.xlarge", model__rest_s=0.5)
+    settings = {"cluster.nodes.1": "Japan", "cluster.instance.7": "p3.2xlarge", "model.rest_s.0": 1}
+
+    changed = points_of(spec, "test", [], settings)[0].spec
+
+    assert changed.cluster.nodes[:3] == ["LA", "Japan", "Germany"]
+    assert changed.cluster.instance == ["g4dn.xlarge"] * 7 + ["p3.2xlarge"]
+    assert changed.model.rest_s == [1] + [0.5] * 7
+    assert points_of(changed.document(), "test", [], {})[0].spec == changed
+
+
+def test_a_setting_finds_a_link_whose_location_has_a_dot():
+    links = {"St. Louis": {"LA": {"latency_ms": 1, "bandwidth_gib_s": 1}}}
+    spec = spec_with(cluster={"links": links})
+
+    (point,) = points_of(spec, "test", [], {"cluster.links.LA.St. Louis.latency_ms": 9})
+
+    assert point.spec.cluster.links["St. Louis"]["LA"].latency_ms == 9
+    with pytest.raises(TrackerError, match=r"Did you mean 'LA\.St\. Louis'"):
+        points_of(spec, "test", [], {"cluster.links.LA.St Louis.latency_ms": 9})
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tracker.errors import TrackerError
+from tracker.number_lists import number_ranges
 from tracker.planning.grid import Point
 from tracker.planning.simulate import fixed_order_outcome, kept_outcome
 from tracker.planning.stored import Kept
@@ -53,11 +54,12 @@ def _problem(job: Job) -> Problem:
 
 def _warn_of_unvisited_stages(outcome: Outcome) -> None:
     visited = {node for route in outcome.routes for node in route}
-    for stage, nodes in enumerate(outcome.timeline.placement):
-        if visited.isdisjoint(nodes):
-            log.warning(
-                "No %s route visits stage %d, so its layers would never train. Stages are used "
-                "equally only if their sizes fit the routes exactly: enlarge the first stage.",
-                outcome.strategy,
-                stage,
-            )
+    placement = outcome.timeline.placement
+    if unvisited := [stage for stage, nodes in enumerate(placement) if visited.isdisjoint(nodes)]:
+        log.warning(
+            "No %s route visits stage %s, so those layers would never train. Stages are used "
+            "equally only if their sizes fit the routes exactly: enlarge the first stage, or "
+            "lengthen the routes.",
+            outcome.strategy,
+            number_ranges(unvisited),
+        )

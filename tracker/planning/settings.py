@@ -13,8 +13,9 @@ from tracker.specs import with_settings
 
 Document = dict[str, Any]
 
-_ONE_LINK = re.compile(r"cluster\.links\.([^.]+)\.([^.]+)\.(\w+)")
-_ONE_NODE = re.compile(r"model\.(forward_s|backward_s|optimizer_s|sync_s)\.(\d+)")
+# A location's name may hold a dot, so the two are told apart by the table.
+_ONE_LINK = re.compile(r"cluster\.links\.(.+\..+)\.(\w+)")
+_ONE_NODE = re.compile(r"(model\.\w+_s|cluster\.nodes|cluster\.instance)\.(\d{1,9})")
 
 # Setting a key removes the keys that say the same thing in another way.
 _REPLACES = {
@@ -37,7 +38,7 @@ def complete_spec(
         cluster["links"] = copy.deepcopy(links(cluster["links"]))
     for key, value in settings.items():
         if match := _ONE_LINK.fullmatch(key):
-            _link_between(cluster, match[1], match[2])[match[3]] = value
+            _link(cluster, match[1])[match[2]] = value
         elif match := _ONE_NODE.fullmatch(key):
             _set_for_node(document, match[1], int(match[2]), value)
     return document
@@ -86,24 +87,25 @@ def _fill_from_preset(cluster: Document, nodes_in_stages: int) -> None:
     cluster.setdefault("links", PRESET_LINKS)
 
 
-def _link_between(cluster: Document, source: str, destination: str) -> Document:
+def _link(cluster: Document, ends: str) -> Document:
+    """`ends` is SOURCE.DESTINATION."""
     links: Links = _section(cluster, "links")
-    for here, there in ((source, destination), (destination, source)):
-        if there in links.get(here, {}):
-            return links[here][there]
-    known = set(links).union(*links.values())
-    advice = "".join(
-        did_you_mean(name, known) for name in (source, destination) if name not in known
-    )
-    raise TrackerError(f"cluster.links has no link between {source} and {destination}.{advice}")
+    rows = [(here, there) for here in links for there in _section(links, here)]
+    named = {f"{there}.{here}": links[here][there] for here, there in rows}
+    named |= {f"{here}.{there}": links[here][there] for here, there in rows}
+    if not isinstance(named.get(ends), dict):
+        raise TrackerError(f"cluster.links has no link {ends}.{did_you_mean(ends, named)}")
+    return named[ends]
 
 
-def _set_for_node(document: Document, key: str, node: int, value: Any) -> None:
-    model, nodes = _section(document, "model"), _node_count(document)
-    if key not in model:
-        raise TrackerError(f"The spec has no model.{key} to change for one node. Set that as well.")
-    if not isinstance(model[key], list):
-        model[key] = [model[key]] * min(nodes, limits.CLUSTER_NODES)
-    if node >= len(model[key]):
-        raise TrackerError(f"There is no node {node}: nodes count from 0 to {len(model[key]) - 1}.")
-    model[key][node] = value
+def _set_for_node(document: Document, dotted: str, node: int, value: Any) -> None:
+    name, _, key = dotted.partition(".")
+    section, nodes = _section(document, name), min(_node_count(document), limits.CLUSTER_NODES)
+    if key not in section:
+        raise TrackerError(f"The spec has no {dotted} to change for one node. Set that as well.")
+    values = section[key] if isinstance(section[key], list) else [section[key]] * nodes
+    if node >= len(values):
+        raise TrackerError(f"There is no node {node}: nodes count from 0 to {len(values) - 1}.")
+    section[key] = [*values[:node], value, *values[node + 1 :]]
+    if key == "nodes":
+        section.pop("preset", None)

@@ -5,7 +5,7 @@ from tracker.planning.stored import Kept
 from tracker.scheduling.fixed_order import simulate_fixed_order
 from tracker.scheduling.outcome import Outcome
 from tracker.scheduling.problem import Problem
-from tracker.scheduling.routed import BASELINE, routed_outcome
+from tracker.scheduling.routed import AWARE, BASELINE, routed_outcome
 from tracker.scheduling.shape import skipping_shape
 
 
@@ -34,6 +34,9 @@ def kept_outcome(problem: Problem, kept: Kept) -> Outcome:
         "stages": problem.placement_is_fixed and problem.placement != kept.placement,
         "memory": len(lanes) != starters * shape.memory,
         "route_length": any(len(lane) != route_length for lane in lanes),
+        # A schedule file may give one path to a node for the last strategy only.
+        "routes_per_node": kept.strategy == AWARE
+        and lanes != shape.lanes(lanes[:: shape.lanes_per_route]),
     }
     for key, differs in changed.items():
         if differs:

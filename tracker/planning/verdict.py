@@ -28,7 +28,6 @@ def verdict(runs: list[Row]) -> list[str]:
                 known, key=lambda run: (float(f"{run[column]:.9g}"), run["peak_microbatches"])
             )
             settings = ", ".join(f"{k}={v}" for k, v in json.loads(best["settings"]).items())
-            lines.append(
-                f"{title}{scope}: {settings}, at {amount.format(best[column])} per {unit}."
-            )
+            rate = f"{amount.format(best[column])} per {unit}"
+            lines.append(f"{title}{scope}: {settings or best['strategy']}, at {rate}.")
     return lines

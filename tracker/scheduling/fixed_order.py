@@ -4,11 +4,16 @@ from collections import deque
 
 import numpy as np
 
-from tracker import limits
 from tracker.errors import TrackerError
 from tracker.scheduling.orders import Order, Task, peak_held, tasks_of
 from tracker.scheduling.problem import Floats, Problem
-from tracker.scheduling.timeline import Operation, Timeline, Transfer, closing_operations
+from tracker.scheduling.timeline import (
+    Operation,
+    Timeline,
+    Transfer,
+    check_size,
+    closing_operations,
+)
 
 # Of a backward pass, the part that works out the weights' gradients: one product of two.
 WEIGHT_SHARE = 0.5
@@ -62,12 +67,7 @@ def _check_shape(problem: Problem, order: Order, chunks: int, rounds: int) -> No
             f"stage, and {microbatches} is no multiple of that. Set pipeline.microbatches to "
             f"{f'{below} or ' if below else ''}{below + len(sizes)}."
         )
-    passes = sum(sizes) * microbatches * rounds * chunks * (3 if order == "zero-bubble" else 2)
-    if passes > limits.SIMULATED_OPERATIONS:
-        raise TrackerError(
-            f"An iteration has {passes:,} operations, over the limit of "
-            f"{limits.SIMULATED_OPERATIONS:,}. Use fewer microbatches, chunks or replicas."
-        )
+    check_size(sum(sizes) * microbatches * rounds * chunks * (3 if order == "zero-bubble" else 2))
 
 
 def _chunk_seconds(whole_s: Floats, problem: Problem, chunks: int) -> list[list[float]]:

@@ -8,10 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker import limits
-from tracker.errors import TrackerError
 from tracker.scheduling.problem import Floats, Placement, Problem
-from tracker.scheduling.timeline import Operation, Phase, Timeline, Transfer, closing_operations
+from tracker.scheduling.timeline import (
+    Operation,
+    Phase,
+    Timeline,
+    Transfer,
+    check_size,
+    closing_operations,
+)
 
 Ints = NDArray[np.int64]
 Routes = list[list[int]]
@@ -48,17 +53,8 @@ class Clocks(NamedTuple):
     start_s: Floats
 
 
-def check_size(microbatches: int, route_length: int) -> None:
-    operations = microbatches * (2 * route_length + 1)
-    if operations > limits.SIMULATED_OPERATIONS:
-        raise TrackerError(
-            f"An iteration has {operations:,} operations, over the limit of "
-            f"{limits.SIMULATED_OPERATIONS:,}. Use fewer microbatches."
-        )
-
-
 def course_of(problem: Problem, route_length: int, rounds: int, route_of: Ints) -> Course:
-    check_size(len(route_of) * rounds, route_length)
+    check_size(len(route_of) * rounds * (2 * route_length + 1))
     outward = list(range(route_length))
     phases = [FORWARD] * route_length + [LOSS] + [BACKWARD] * route_length
     rests = [problem.launch_rest_s] + [problem.rest_s] * 2 * route_length

@@ -9,12 +9,14 @@ import numpy as np
 from tracker.errors import TrackerError
 from tracker.scheduling.spec import Spec
 
+Stages = list[list[int]]
+
 # These grow with the number of layers that a stage holds.
 _WORK = ("forward_s", "backward_s", "optimizer_s", "sync_s")
 _PAUSES = ("rest_s", "first_forward_extra_s", "last_backward_extra_s")
 
 
-def measured_placement(spec: Spec) -> list[list[int]]:
+def measured_placement(spec: Spec) -> Stages:
     """The ranks of each stage, in the run that the spec was fitted to."""
     stage_of = spec.model.stage_of_rank or []
     stages = sorted(set(stage_of))
@@ -23,15 +25,19 @@ def measured_placement(spec: Spec) -> list[list[int]]:
     return [[rank for rank, own in enumerate(stage_of) if own == stage] for stage in stages]
 
 
-def resized(spec: Spec, placement: list[list[int]]) -> Spec:
-    """Each node gets its stage's median time. Another number of stages shares the work evenly."""
+def resized(spec: Spec, placement: Stages) -> Spec:
     measured = measured_placement(spec)
     if not measured or list(map(len, measured)) == list(map(len, placement)):
         return spec
-    ranks, nodes = sum(map(len, measured)), sum(map(len, placement))
-    recut = len(measured) != len(placement)
-    stage_of = {node: stage for stage, own in enumerate(placement) for node in own}
+    model = spec.model.model_copy(update=_model_times(spec, measured, placement))
+    cluster = spec.cluster.model_copy(update=_cluster_figures(spec, measured, placement))
+    return spec.model_copy(update={"model": model, "cluster": cluster})
 
+
+def _model_times(spec: Spec, measured: Stages, placement: Stages) -> dict[str, Any]:
+    """Each node gets its stage's median time. Another number of stages shares the work evenly."""
+    ranks, nodes = sum(map(len, measured)), sum(map(len, placement))
+    stage_of = {node: stage for stage, own in enumerate(placement) for node in own}
     model: dict[str, Any] = {"stage_of_rank": None}
     for key in _WORK + _PAUSES:
         value = getattr(spec.model, key)
@@ -39,11 +45,18 @@ def resized(spec: Spec, placement: list[list[int]]) -> Spec:
         if times is None or len(times) != ranks:
             continue
         by_stage = [median(times[rank] for rank in own) for own in measured]
-        if recut:
-            model[key] = sum(by_stage) / len(placement if key in _WORK else measured)
-        else:
-            model[key] = [by_stage[stage_of[node]] for node in range(nodes)]
+        if len(measured) != len(placement):
+            shares = len(placement if key in _WORK else measured)
+            by_stage = [sum(by_stage) / shares] * len(placement)
+        if key == "sync_s" and ranks > len(measured):  # a lone node has lost its peers
+            by_stage = [s * (len(own) > 1) for s, own in zip(by_stage, placement, strict=True)]
+        model[key] = [by_stage[stage_of[node]] for node in range(nodes)]
+    return model
 
+
+def _cluster_figures(spec: Spec, measured: Stages, placement: Stages) -> dict[str, Any]:
+    ranks, nodes = sum(map(len, measured)), sum(map(len, placement))
+    recut = len(measured) != len(placement)
     cluster: dict[str, Any] = {}
     hop_s = spec.cluster.hop_s
     if isinstance(hop_s, list) and hop_s:
@@ -54,7 +67,4 @@ def resized(spec: Spec, placement: list[list[int]]) -> Spec:
             cluster["hop_s"] = float(np.mean(hop_s))
     if spec.cluster.instance_count:
         cluster["instance_count"] = math.ceil(spec.cluster.instance_count * nodes / ranks)
-    changes = {"model": model, "cluster": cluster}
-    return spec.model_copy(
-        update={name: getattr(spec, name).model_copy(update=own) for name, own in changes.items()}
-    )
+    return cluster

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracker.errors import TrackerError
-from tracker.scheduling.lanes import Ints, Routes, check_size
+from tracker.scheduling.lanes import Ints, Routes
 from tracker.scheduling.problem import Placement, Problem
 from tracker.scheduling.rules import LONGEST_JUMP
+from tracker.scheduling.timeline import check_size
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def skipping_shape(problem: Problem) -> Shape:
             f"A node's {memory} lanes (pipeline.memory) cannot be split evenly over "
             f"{routes_per_node} routes. Set pipeline.routes_per_node to a divisor of {memory}."
         )
-    check_size(sizes[0] * microbatches, min(problem.route_length, len(sizes)))
+    check_size(sizes[0] * microbatches * (2 * min(problem.route_length, len(sizes)) + 1))
     return Shape(problem.route_length, memory, microbatches // memory, routes_per_node, sizes[0])
 
 

@@ -3,7 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+from tracker import limits
+from tracker.errors import TrackerError
 from tracker.scheduling.problem import Placement, Problem
+
+# Spans count nanoseconds since 1970 in 64 bits.
+LONGEST_ITERATION_S = 1e9
 
 Phase: TypeAlias = Literal["forward", "loss", "backward", "weight", "sync", "optimizer", "overhead"]
 
@@ -42,9 +47,24 @@ class Timeline:
     # The most microbatches that each node holds at once.
     peak_held: list[float]
 
+    def __post_init__(self) -> None:
+        if not self.iteration_s <= LONGEST_ITERATION_S:
+            raise TrackerError(
+                f"An iteration would take {self.iteration_s:.3g} s, which is over 30 years. "
+                "Check the units: times are in seconds, sizes in bytes and bandwidths in GiB/s."
+            )
+
     @property
     def iteration_s(self) -> float:
         return max(operation.end_s for operation in self.operations)
+
+
+def check_size(operations: int) -> None:
+    if operations > limits.SIMULATED_OPERATIONS:
+        raise TrackerError(
+            f"An iteration has {operations:,} operations, over the limit of "
+            f"{limits.SIMULATED_OPERATIONS:,}. Use fewer microbatches or nodes."
+        )
 
 
 def closing_operations(problem: Problem, placement: Placement, start_s: float) -> list[Operation]:

@@ -36,11 +36,21 @@ SETTLE = Cooling(
 )
 # It has a chain for every start. Culling more would leave them all in one valley.
 REFINE = Cooling(
-    evaluations=10_000_000,
+    evaluations=7_000_000,
     chains=24,
-    legs=12,
+    legs=10,
     temperature=(0.003, 0.001),
     smoothing=(0.35, 0.25),
+    simulated=True,
+    culled=1,
+)
+# The quickest schedule of a valley may have a poor mean, so at last the slowest lane counts most.
+POLISH = Cooling(
+    evaluations=3_000_000,
+    chains=12,
+    legs=5,
+    temperature=(0.0015, 0.0005),
+    smoothing=(0.1, 0.05),
     simulated=True,
     culled=1,
 )
@@ -119,14 +129,17 @@ def _search(
     label: str,
 ) -> Found:
     """Find good schedules without simulating, which is quick, then refine them with it."""
-    explore, settle, refine = (
-        _fitted(cooling, problem, shape, task, share) for cooling in (EXPLORE, SETTLE, REFINE)
-    )
+    phases = [
+        _fitted(cooling, problem, shape, task, share)
+        for cooling in (EXPLORE, SETTLE, REFINE, POLISH)
+    ]
+    explore, settle, refine, polish = phases
     orderly = orderly_starts(problem, routes)
     found = anneal(task, orderly, explore, rng, label) + anneal(task, orderly, settle, rng, label)
     starts = [result.best for result in sorted(found, key=lambda result: result.seconds)]
-    best = anneal(task, [*starts, *orderly, *known], refine, rng, label)[0].best
-    return Found(*schedule_of(best), explore.evaluations + settle.evaluations + refine.evaluations)
+    refined = anneal(task, [*starts, *orderly, *known], refine, rng, label)
+    best = anneal(task, [result.best for result in refined], polish, rng, label)[0].best
+    return Found(*schedule_of(best), sum(phase.evaluations for phase in phases))
 
 
 def _fitted(cooling: Cooling, problem: Problem, shape: Shape, task: Task, share: float) -> Cooling:

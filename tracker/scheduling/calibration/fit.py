@@ -61,6 +61,8 @@ def _fit_pipeline(fit: Fit, steps: list[Step], layout: Layout) -> None:
         fit.unobserved.append(
             f"The order: the passes follow no known one exactly, and {layout.order} is the nearest."
         )
+    if layout.microbatches == 1:
+        fit.unobserved.append("The order: gpipe and 1f1b run a single microbatch the same way.")
     if layout.order == "gpipe" and len(layout.replicas) == 1:
         fit.unobserved.append("Whether there is a barrier: one replica runs the same either way.")
 
@@ -156,7 +158,7 @@ def _fit_closing(fit: Fit, steps: list[Step], layout: Layout, outside_s: float) 
     fit.model |= {
         "optimizer_s": optimizer_s,
         "sync_s": sync_s,
-        "step_overhead_s": max(outside_s - max(sync_s) - max(optimizer_s), 0),
+        "step_overhead_s": max(outside_s - max(sync_s) - max(optimizer_s), 0.0),
     }
     if not any(optimizer_s):
         fit.unobserved.append("The optimizer: no span records it, so optimizer_s is 0.")
