@@ -163,6 +163,14 @@ def test_a_cut_off_rank_keeps_its_place_without_its_base_time(warehouse, ask, tm
     assert ask("select status, ranks, duration_s from runs") == [("incomplete", 2, 1e-5)]
 
 
+@pytest.mark.parametrize("name", ["worker1.pt.trace.json", "b.json"])
+def test_a_rank_that_wrote_only_a_bracket_makes_its_job_incomplete(warehouse, ask, tmp_path, name):
+    written(tmp_path / "job" / "a.json", profiler_text([span("gemm", 0, 10)], 0, 2))
+    written(tmp_path / "job" / name, "[")
+    warehouse.ingest(tmp_path / "job")
+    assert ask("select run, status, ranks from runs") == [("job", "incomplete", 1)]
+
+
 def test_primus_iterations_last_as_long_as_their_slowest_rank(warehouse, ask, tmp_path):
     for rank, total in enumerate([100, 80]):
         starts = list(range(0, 64, 8))

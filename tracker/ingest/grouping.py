@@ -57,6 +57,27 @@ def _by_turn(logs: Group) -> list[Group]:
 
 
 def _trace_jobs(traces: list[Part]) -> list[Group]:
+    """A file that stops before it says anything of its job joins one in its folder that has room."""
+    jobs, strays = _jobs_of_one_kind([part for part in traces if not _is_stub(part)]), []
+    jobs_in = _by_folder(jobs)
+    for stub in filter(_is_stub, traces):
+        if roomy := [job for job in jobs_in[stub.folder] if _has_room(job, stub)]:
+            roomy[-1].append(stub)
+        else:
+            strays.append(stub)
+    return jobs + _jobs_of_one_kind(strays)
+
+
+def _is_stub(part: Part) -> bool:
+    return part.about.first_ns is None and not (part.about.job or part.about.world_size)
+
+
+def _has_room(job: Group, stub: Part) -> bool:
+    world_size = job[0].about.world_size
+    return stub.about.rank not in _ranks(job) and (not world_size or len(job) < world_size)
+
+
+def _jobs_of_one_kind(traces: list[Part]) -> list[Group]:
     jobs: list[Group] = []
     kinds = _by(traces, lambda part: (part.about.format, part.about.job, part.about.world_size))
     for alike in kinds.values():

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tracker.records import Row, Rows, RunRecord
@@ -16,12 +17,15 @@ from tracker.store.sql_files import SQL_FOLDER
 from tracker.store.versions import Names, Versions
 from tracker.version import VERSION
 
+# Summing a small run keeps only one core busy. More at once would cost memory on large ones.
+RUNS_AT_ONCE = 2
+
 
 def save_runs(store: Store, records: Sequence[RunRecord]) -> None:
     """Afterwards each record has the name that it was stored under."""
     with store.staging() as scratch:
-        for record in records:
-            prepare(record, scratch)
+        with ThreadPoolExecutor(RUNS_AT_ONCE) as pool:
+            list(pool.map(lambda record: prepare(record, scratch), records))
         with store.writing() as connection:
             write_runs(connection, store.layout, records)
 

@@ -31,6 +31,7 @@ def read(source: SourceFile) -> list[Reading]:
     reading = Reading(
         "trace",
         rank=rank,
+        first_ns=0,
         facts=Facts(status="finished" if is_whole else "incomplete"),
         tables={"ranks": [{"stage": rank}]},
         bulk=[write_bulk("spans", rows, source.scratch)],
