@@ -84,6 +84,7 @@ def memory(kind: str, ranks: int, megabytes: float) -> list[object]:
         WRITERS[kind](traces, ranks, megabytes)
         ingested, exported = ingest(traces, warehouse), export(warehouse, output)
         costs = [ingested.wall_s, round(ingested.peak_mb), exported.wall_s, round(exported.peak_mb)]
+        print(f"{kind}, {ranks} ranks: {ingested}, {exported}", file=sys.stderr)
         return [kind, ranks, round(size_mb(traces)), *costs]
 
 

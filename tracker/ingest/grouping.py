@@ -57,7 +57,7 @@ def _by_turn(logs: Group) -> list[Group]:
 
 
 def _trace_jobs(traces: list[Part]) -> list[Group]:
-    """A file that stops before it says anything of its job joins one in its folder that has room."""
+    """A file that stops before it names its job joins one in its folder that has room."""
     jobs, strays = _jobs_of_one_kind([part for part in traces if not _is_stub(part)]), []
     jobs_in = _by_folder(jobs)
     for stub in filter(_is_stub, traces):
