@@ -48,6 +48,12 @@ def named_server() -> str | None:
     return url
 
 
+def send_last_reports() -> None:
+    """Logs and task states are sent in the background, and must not find the server gone."""
+    APILogWorker.drain_all(timeout=DRAIN_S)
+    EventsWorker.drain_all(timeout=DRAIN_S)
+
+
 @contextmanager
 def _server() -> Iterator[None]:
     if named_server():
@@ -63,9 +69,7 @@ def _server() -> Iterator[None]:
         with temporary_settings({PREFECT_API_URL: server.api_url}):
             yield
     finally:
-        # Logs and task states are sent in the background, and would find the server gone.
-        APILogWorker.drain_all(timeout=DRAIN_S)
-        EventsWorker.drain_all(timeout=DRAIN_S)
+        send_last_reports()
         server.stop()
 
 
