@@ -19,7 +19,8 @@ import pytest
 
 def make_key(path, kind="ed25519", passphrase=""):
     """Writes a key pair and returns the public half."""
-    subprocess.run(["ssh-keygen", "-q", "-t", kind, "-N", passphrase, "-f", path], check=True)
+    options = ["-t", kind, "-N", passphrase, *(["-b", "2048"] if kind == "rsa" else [])]
+    subprocess.run(["ssh-keygen", "-q", *options, "-f", path], check=True)
     return Path(f"{path}.pub").read_text()
 
 
