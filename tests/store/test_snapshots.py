@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import pytest
 
 import tracker
 from tests.samples import epoch_log, pipeline_trace, written
+from tracker.store.inserts import run_tables
 from tracker.store.sql_files import RUN_COLUMNS, sql_files
 
 PUBLIC_VIEWS = [file.name for file in sql_files("views") if file.is_public]
@@ -106,3 +108,21 @@ def test_a_missing_parquet_file_is_an_error_not_fewer_rows(warehouse, ask, tmp_p
 def test_asking_a_missing_warehouse_creates_nothing(tmp_path):
     assert tracker.open(tmp_path / "none").sql("from runs").empty
     assert not (tmp_path / "none").exists()
+
+
+def test_spans_stream_through_their_joins_however_many_files_there_are(warehouse, store, tmp_path):
+    warehouse.ingest(pipeline_trace(tmp_path / "in"))
+    with pytest.raises(InterruptedError), store.writing() as connection:
+        for table in run_tables(connection):
+            connection.execute(
+                f"insert into store.{table} select t.* replace (md5(i::text) as run_id) "
+                f"from store.{table} as t, range(10000) as copies(i)"
+            )
+        ((_, plan),) = connection.execute("explain (format json) from spans").fetchall()
+        raise InterruptedError  # those runs have no files, so they must not be committed
+
+    # A join streams its first child, and holds its second in memory.
+    (operator,) = json.loads(plan)
+    while operator["children"]:
+        operator = operator["children"][0]
+    assert operator["name"].strip().lower().replace(" ", "_") == "read_parquet"

@@ -13,11 +13,12 @@ from tracker.store.literals import literal
 # A file's row in the database decides whether it counts, and gives its run, rank and clock.
 # The join says the same thing twice so that DuckDB opens no other run's files: it can prune them
 # by run_id while planning, and by path while running. Left to judge sizes by the empty first
-# file, it would build its hash tables from these rows.
+# file, it would hold these rows in its joins' hash tables. The count is huge because its estimate
+# divides that by both the number of runs and the number of files.
 _ROWS = """
 select listed.run_id, listed.experiment, listed.version, listed.run, listed.offset_ns, {columns}
 from read_parquet(
-  {files}, filename = true, hive_partitioning = false, explicit_cardinality = 100000
+  {files}, filename = true, hive_partitioning = false, explicit_cardinality = 1000000000000
 ) as stored
 join (
   select files.*, runs.experiment, runs.version, runs.name as run,
