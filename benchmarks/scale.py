@@ -87,7 +87,10 @@ def time_warehouse(folder: Path, runs: int) -> dict[str, float]:
         f"{runs:,} runs: {totals[0]}, {Store(folder).layout.database.stat().st_size >> 20} MiB",
         file=sys.stderr,
     )
-    return {name: measure.median(attempt).wall_s for name, attempt in attempts.items()}
+    return {
+        name: measure.median(attempt, 1 if name == "All runs' spans" else 3).wall_s
+        for name, attempt in attempts.items()
+    }
 
 
 def time_small_logs(folder: Path, count: int) -> float:
