@@ -22,16 +22,16 @@ class Copies:
         self.fetched_bytes = 0
 
     def location(self, file: Entry) -> Path:
-        parts = file.path.split("/")
-        if ".." in parts:
+        if ".." in file.path.split("/"):
             raise OSError("its name leads out of its folder")
-        return self.folder.joinpath("files", *parts)
+        return self.folder / f"files/{file.path}"
 
     def outdated(self, files: list[Entry]) -> list[Entry]:
         """Those that are new or changed, as told by size and time."""
         changed, doubtful = [], []
         for file in files:
-            copy = self.location(file).stat() if self.location(file).is_file() else None
+            location = self.location(file)
+            copy = location.stat() if location.is_file() else None
             if not copy or (copy.st_size, copy.st_mtime_ns // _NS_PER_S) != _signature(file):
                 changed.append(file)
             elif copy.st_ctime_ns - file.modified_ns < 2 * _NS_PER_S:

@@ -43,6 +43,15 @@ def list_folder(client: Any, folder: str) -> Iterator[tuple[bytes, paramiko.SFTP
     client._request(CMD_CLOSE, handle)
 
 
+def read_file(client: Any, path: str, offset: int, end: int) -> Iterator[bytes]:
+    """Closing is not waited for, which saves a small file one round trip in three."""
+    file = client.open(path, "rb")
+    try:
+        yield from PipelinedReader(client, file).blocks(offset, end)
+    finally:
+        file._close(async_=True)
+
+
 class PipelinedReader:
     """Keeps many requests in flight, in bounded memory.
 

@@ -14,7 +14,7 @@ from tracker.remote.config import SshConfig
 from tracker.remote.errors import UnreachableError
 from tracker.remote.login import log_in
 from tracker.remote.machine import Entry, Machine
-from tracker.remote.sftp import GulpingClient, PipelinedReader, list_folder
+from tracker.remote.sftp import GulpingClient, list_folder, read_file
 
 # A host that is silent for this long while we wait for it counts as gone.
 _SILENCE_S = 60
@@ -89,8 +89,8 @@ class SshMachine(Machine):
                     yield _entry(path, sftp.stat(raw_path), is_link=True)
 
     def read(self, file: Entry, offset: int = 0) -> Iterator[bytes]:
-        with self._sftp() as sftp, sftp.open(file.path, "rb") as opened:
-            yield from PipelinedReader(sftp, opened).blocks(offset, file.bytes)
+        with self._sftp() as sftp:
+            yield from read_file(sftp, file.path, offset, file.bytes)
 
     def sha256(self, paths: list[str], first_bytes: int | None = None) -> list[str | None]:
         if not paths:
