@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 import tracker
 from tracker.live import journal
 from tracker.scheduling.fixed_order import simulate_fixed_order
@@ -11,6 +13,10 @@ from tracker.scheduling.spec import Spec
 EPOCH_S = 1_700_000_000
 FORWARD_S = [0.011, 0.010, 0.015, 0.012]
 BACKWARD_S = [0.021, 0.020, 0.030, 0.024]
+
+
+def near(expected):
+    return pytest.approx(expected, abs=3e-6)
 
 
 def timeline(order, microbatches=8, *, replicas=1, model=None, hop_s=0.002, **pipeline):

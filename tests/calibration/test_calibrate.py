@@ -10,15 +10,14 @@ from tests.calibration.recordings import (
     BACKWARD_S,
     FORWARD_S,
     log_spans,
+    near,
     spans_of,
     timeline,
     write_dtfm,
     write_primus,
 )
-
-
-def near(expected):
-    return pytest.approx(expected, abs=3e-6)
+from tracker.planning.experiments import plan_jobs
+from tracker.planning.jobs import run_job
 
 
 @pytest.fixture
@@ -30,9 +29,7 @@ def fitted(warehouse, tmp_path):
     return fit
 
 
-@pytest.mark.parametrize(
-    ("order", "chunks"), [("1f1b", 1), ("gpipe", 1), ("interleaved", 2), ("zero-bubble", 1)]
-)
+@pytest.mark.parametrize(("order", "chunks"), [("interleaved", 2), ("zero-bubble", 1)])
 def test_primus_timings_give_back_every_figure(warehouse, tmp_path, fitted, order, chunks):
     once = {"first_forward_extra_s": 0.003, "last_backward_extra_s": [0.005, 0, 0, 0]}
     model = once | {"rest_s": 0.0004, "step_overhead_s": 0.02, "weight_share": 0.4}
@@ -56,19 +53,18 @@ def test_primus_timings_give_back_every_figure(warehouse, tmp_path, fitted, orde
     assert spec["calibrated_from"] == warehouse.sql("from runs").run_id[0]
 
 
-@pytest.mark.parametrize("barrier", [True, False])
-def test_replicas_with_skewed_clocks_and_a_slow_rank(warehouse, tmp_path, fitted, barrier):
+def test_replicas_with_skewed_clocks_and_a_slow_rank(warehouse, tmp_path, fitted):
     forward_s = [*FORWARD_S, 0.011, 0.025, 0.015, 0.012]
     model = {"forward_s": forward_s, "sync_s": 0.04, "optimizer_s": 0.006}
-    truth = timeline("gpipe", replicas=2, model=model, barrier=barrier)
+    truth = timeline("gpipe", replicas=2, model=model, barrier=True)
     warehouse.ingest(write_dtfm(tmp_path / "job", truth, skew_s=0.3), instance="p3.2xlarge")
     result, spec = fitted()
-    assert spec["pipeline"]["barrier"] is barrier
+    assert spec["pipeline"]["barrier"] is True
     assert spec["pipeline"]["stage_sizes"] == [2, 2, 2, 2]
     assert spec["cluster"]["hop_s"] == near(0.002)
     for key, value in model.items():
         assert spec["model"][key] == near(value), key
-    longer = timeline("gpipe", 20, replicas=2, model=model, barrier=barrier)
+    longer = timeline("gpipe", 20, replicas=2, model=model, barrier=True)
     predicted = warehouse.simulate(result.path, set={"pipeline.microbatches": 20})
     assert predicted.iteration_s[0] == pytest.approx(longer.iteration_s, rel=1e-4)
     assert predicted.iteration_cost_usd[0] > 0
@@ -83,37 +79,13 @@ def test_queueing_for_a_slow_link_is_not_part_of_a_hop(warehouse, tmp_path, fitt
     assert abs(result.replay_error) < 1e-4
 
 
-def test_replicas_with_unequal_links_get_a_row_for_each_rank(warehouse, tmp_path, fitted):
-    hop_s = [[0.002 if max(a, b) < 4 else 0.009 for b in range(8)] for a in range(8)]
-    truth = timeline("1f1b", replicas=2, hop_s=hop_s, model={"optimizer_s": 0.01, "sync_s": 0.01})
-    warehouse.ingest(write_dtfm(tmp_path / "job", truth))
+def test_logged_spans_need_no_stages(warehouse, monkeypatch, fitted):
+    truth = timeline("1f1b", 4, model={"optimizer_s": 0.004, "sync_s": 0.01})
+    log_spans(warehouse, monkeypatch, spans_of(truth, numbered=False))
     result, spec = fitted()
-    assert [spec["cluster"]["hop_s"][rank][rank + 1] for rank in (0, 4)] == near([0.002, 0.009])
+    assert (spec["pipeline"]["order"], spec["pipeline"]["microbatches"]) == ("1f1b", 4)
+    assert spec["model"]["stage_of_rank"] == [0, 1, 2, 3]
     assert abs(result.replay_error) < 1e-4
-    assert len(warehouse.simulate(result.path, set={"pipeline.stage_sizes": [3] * 4})) == 1
-
-
-@pytest.mark.parametrize(
-    ("order", "replicas", "numbered"),
-    [("1f1b", 1, True), ("gpipe", 2, True), ("1f1b", 2, False), ("interleaved", 1, False)],
-)
-def test_logged_spans_need_no_stages(warehouse, monkeypatch, fitted, order, replicas, numbered):
-    model = {"optimizer_s": 0.004, "sync_s": 0.01}
-    truth = timeline(order, replicas=replicas, chunks=2, model=model)
-    log_spans(warehouse, monkeypatch, spans_of(truth, numbered))
-    result, spec = fitted()
-    assert (spec["pipeline"]["order"], spec["pipeline"]["microbatches"]) == (order, 8)
-    assert spec["model"]["stage_of_rank"] == [0, 1, 2, 3] * replicas
-    assert abs(result.replay_error) < 1e-4
-
-
-def test_unaligned_clocks_do_not_enter_the_hops(warehouse, monkeypatch, fitted):
-    truth = timeline("1f1b")
-    log_spans(warehouse, monkeypatch, spans_of(truth, skew_s=0.05))
-    result, spec = fitted()
-    assert spec["cluster"]["hop_s"] == near(0.002)
-    assert result.replay_s == pytest.approx(truth.iteration_s, rel=1e-4)
-    assert "clocks differ by up to 0.15 s" in str(result)
 
 
 def test_layers_and_the_loss_make_one_pass_and_names_give_phases(warehouse, monkeypatch, fitted):
@@ -148,20 +120,18 @@ def test_the_report_names_steps_left_out_and_what_was_not_seen(cli, warehouse, t
     assert fitted(steps=range(7, 9))[1]["model"]["forward_s"][1] == near(0.011)
 
 
-def test_a_step_that_lacks_a_rank_is_left_out(warehouse, tmp_path, fitted):
+def test_a_step_that_lacks_a_rank_is_left_out_and_the_spec_feeds_the_planner(
+    warehouse, tmp_path, fitted
+):
     folder = write_primus(tmp_path / "job", timeline("1f1b"), paces=[1] * 4)
     last = folder / "pp_rank_3.json"
     last.write_text(last.read_text()[:-50])
     warehouse.ingest(folder)
-    assert fitted()[0].steps == [2, 3]
-
-
-def test_the_spec_feeds_the_planner(warehouse, tmp_path, fitted):
-    warehouse.ingest(write_primus(tmp_path / "job", timeline("1f1b")))
+    result, _ = fitted()
+    assert result.steps == [2, 3]
     changes = {"pipeline.stage_sizes": [3, 2, 2, 2], "search.effort": 0.01}
-    plan = warehouse.plan(fitted()[0].path, set=changes)
-    assert len(plan) == 4
-    assert not any(map(len, plan.broken_rules))
+    outcomes = run_job(*plan_jobs(result.path, changes, []))
+    assert [outcome.broken_rules for outcome in outcomes] == [[]] * 4
 
 
 def test_other_runs_are_refused_with_the_reason(cli, warehouse, monkeypatch, tmp_path):
@@ -179,17 +149,13 @@ def test_other_runs_are_refused_with_the_reason(cli, warehouse, monkeypatch, tmp
     (folders[1] / "pp_rank_3.json").unlink()
     warehouse.ingest(plain, *folders)
     passes = [(0, 1, "forward"), (1, 3, "backward")]
-    side_by_side = [(rank, *span, {"step": 1}) for rank in (0, 1) for span in passes]
-    log_spans(warehouse, monkeypatch, side_by_side, "parallel")
-    log_spans(warehouse, monkeypatch, side_by_side[:2], "alone")
-    log_spans(warehouse, monkeypatch, [(*span[:4], {}) for span in side_by_side], "stepless")
+    stepless = [(rank, *span, {}) for rank in (0, 1) for span in passes]
+    log_spans(warehouse, monkeypatch, stepless, "stepless")
     warehouse.simulate(warehouse.calibrate("whole", tmp_path / "whole.toml").path)
     reasons = {
         "plain": "none of its spans is a forward or backward pass",
         "gap": "some rank's passes are missing",
         "short": "only 3 of its 4 stages",
-        "parallel": "plain data-parallel",
-        "alone": "fewer than two ranks",
         "stepless": "no step numbers",
         "whole-calibrated": "is simulated",
     }

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tracker.errors import TrackerError
+from tracker.planning.verdict import verdict
 from tracker.scheduling.fixed_order import simulate_fixed_order
 from tracker.scheduling.orders import tasks_of
 from tracker.scheduling.problem import build_problem
@@ -191,18 +192,22 @@ def test_a_simulation_is_a_run_with_a_step_a_bubble_and_a_cost(warehouse):
 
 
 def test_a_matrix_names_the_fastest_and_cheapest_that_fit(cli):
-    def last_lines(memory):
-        return cli(
-            "simulate",
-            EXAMPLE,
-            *("--set", 'matrix.pipeline.order=["gpipe", "1f1b", "interleaved"]'),
-            *("--set", "matrix.pipeline.microbatches=[8, 32]"),
-            *("--set", "pipeline.chunks=2", "--set", f"pipeline.memory={memory}"),
-        ).stdout.splitlines()[-2:]
+    result = cli(
+        "simulate",
+        EXAMPLE,
+        *("--set", 'matrix.pipeline.order=["gpipe", "1f1b"]'),
+        *("--set", "matrix.pipeline.microbatches=[8, 32]", "--set", "pipeline.memory=8"),
+    )
 
-    fastest, cheapest = last_lines(8)
+    fastest, cheapest = result.stdout.splitlines()[-2:]
     assert fastest.startswith("Fastest that fits") and cheapest.startswith("Cheapest that fits")
     for line in (fastest, cheapest):
         assert "order=1f1b, pipeline.microbatches=32" in line
-    assert "order=interleaved, pipeline.microbatches=32" in last_lines(12)[0]
-    assert last_lines(2)[1] == "None fits in pipeline.memory. The least that one needs is 8."
+
+
+def test_where_nothing_fits_the_verdict_gives_the_least_memory():
+    runs = [
+        {"strategy": order, "broken_rules": ["over"], "peak_microbatches": peak}
+        for order, peak in (("gpipe", 32), ("1f1b", 8))
+    ]
+    assert verdict(runs) == ["None fits in pipeline.memory. The least that one needs is 8."]

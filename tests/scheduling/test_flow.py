@@ -1,9 +1,8 @@
 import pytest
 
-from tests.scheduling.problems import write_spec
+from tests.scheduling.problems import problem_with, write_spec
 from tracker.errors import TrackerError
-
-COLUMNS = ["version", "strategy", "seed", "iteration_s"]
+from tracker.scheduling.strategies import plan
 
 
 def test_the_flow_gives_the_same_plans_and_an_artifact(warehouse, prefect_server, tmp_path):
@@ -11,7 +10,11 @@ def test_the_flow_gives_the_same_plans_and_an_artifact(warehouse, prefect_server
 
     in_flow = warehouse.plan(spec, prefect=True)
 
-    assert in_flow[COLUMNS].equals(warehouse.plan(spec)[COLUMNS])
+    assert set(zip(in_flow.seed, in_flow.strategy, in_flow.iteration_s, strict=True)) == {
+        (seed, outcome.strategy, outcome.timeline.iteration_s)
+        for seed in (1, 2)
+        for outcome in plan(problem_with(), seed)
+    }
     artifacts = [each for each in prefect_server.read_artifacts() if each.key == "tracker-plan"]
     assert any(in_flow["run_id"][0] in artifact.data for artifact in artifacts)
 

@@ -36,7 +36,7 @@ def by_strategy(store, columns, version=1):
     return {row.pop("strategy"): tuple(row.values()) for row in store.rows(query, [version])}
 
 
-def test_a_plan_is_four_runs_with_times_and_costs_that_add_up_by_hand(cli, store, two_places):
+def test_a_plan_is_four_runs_whose_views_add_up_by_hand(cli, store, two_places):
     result = cli("plan", two_places)
 
     assert result.exit_code == 0
@@ -55,10 +55,7 @@ def test_a_plan_is_four_runs_with_times_and_costs_that_add_up_by_hand(cli, store
     cost_usd = 4 * 0.526 / 3600 * (quick_s + sync_s) + 8 * gib_usd
     assert by_strategy(store, "iteration_cost_usd")["collision-aware"] == pytest.approx((cost_usd,))
 
-
-def test_a_simulated_run_answers_the_views_of_a_measured_one(warehouse, store, two_places):
-    warehouse.plan(two_places)
-
+    # A simulated run answers the views of a measured one.
     (step,) = store.rows("from steps where run = 'baseline'")
     ranks = store.rows(
         "select stage, compute_s from rank_utilisation join ranks using (run_id, rank, run) "
@@ -75,13 +72,12 @@ def test_a_simulated_run_answers_the_views_of_a_measured_one(warehouse, store, t
     ]
 
 
-def test_a_version_holds_the_link_table_and_not_the_seed(warehouse, store, two_places):
-    first, other_seed = warehouse.plan(two_places), warehouse.plan(two_places, seed=5)
+def test_a_version_holds_the_link_table(warehouse, store, two_places):
+    first = warehouse.plan(two_places)
     (two_places.parent / "it's [a] table.csv").write_text(LINKS.replace("1000", "900"))
     other_table = warehouse.plan(two_places)
 
-    assert [set(runs["version"]) for runs in (first, other_seed, other_table)] == [{1}, {1}, {2}]
-    assert set(other_seed["seed"]) == {5}
+    assert [set(runs["version"]) for runs in (first, other_table)] == [{1}, {2}]
     (version,) = store.rows("select spec from experiment_versions where version = 2")
     assert json.loads(version["spec"])["cluster"]["links"]["A"]["B"]["latency_ms"] == 900
     assert (
@@ -98,7 +94,7 @@ def test_a_grid_keeps_its_good_points_and_gives_the_spread_over_seeds(cli, store
     assert "pipeline.memory=3" in result.stderr
     assert "Set pipeline.microbatches to 3 or 6" in result.stderr
     runs = json.loads(result.stdout)
-    assert len(runs) == 8
+    assert sorted((run["version"], run["seed"]) for run in runs) == [(1, 1)] * 4 + [(1, 2)] * 4
     assert runs[0]["settings"] == {"pipeline.memory": 2}
     blind = sorted(run["iteration_s"] for run in runs if run["strategy"] == "topology-blind")
     assert by_strategy(store, "seeds, min_time_s, max_time_s")["topology-blind"] == (2, *blind)

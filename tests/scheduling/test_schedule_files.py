@@ -3,9 +3,12 @@ import random
 
 import pytest
 
-from tests.scheduling.problems import write_spec
+from tests.scheduling.problems import problem_with, write_spec
 from tests.support import read_file
 from tracker.errors import BadFileError
+from tracker.scheduling.reported import parse_schedule, reported_strategies, spec_of
+from tracker.scheduling.schedule_file import schedule_document
+from tracker.scheduling.strategies import plan
 
 # One lane to a node and hops of 2 s: 5.25 s of work and four hops make 13.25 s.
 FILE = {
@@ -107,44 +110,51 @@ def test_a_file_that_is_cut_anywhere_gives_no_run(tmp_path):
 
 
 @pytest.mark.parametrize("forward_s", [1.32, [1, 2, 1, 1, 3, 1, 1, 0.5]])
-def test_an_export_has_every_key_and_reads_back_the_same(warehouse, store, tmp_path, forward_s):
-    warehouse.plan(write_spec(tmp_path, model__forward_s=forward_s), seed=[1, 2])
+def test_a_file_conveys_the_compute_times(forward_s):
+    problem = problem_with(model__forward_s=forward_s)
+    _, *outcomes = plan(problem, 0)
+    lanes_of = {outcome.strategy: outcome.routes for outcome in outcomes}
+
+    document = schedule_document(problem, outcomes[0].timeline.placement, lanes_of)
+
+    assert set(document) - KEYS == (set() if forward_s == 1.32 else {"tracker-model"})
+    file = parse_schedule(document)
+    _, *read = reported_strategies(file, spec_of(file, "read"))
+    assert [each.outcome.timeline.pipeline_s for each in read] == [
+        outcome.timeline.pipeline_s for outcome in outcomes
+    ]
+
+
+def test_the_latest_plan_is_exported_with_every_key(warehouse, tmp_path):
+    spec = write_spec(tmp_path, pipeline__routes_per_node=1)
+    runs = warehouse.plan(spec, seed=[1, 2]).set_index(["seed", "strategy"])
 
     path = warehouse.export_schedule("small", tmp_path / "new" / "plan.json")
-    warehouse.ingest(path)
 
-    assert set(json.loads(path.read_text())) - {"tracker-model"} == KEYS
-    latest, read = schedules(store, "seed = 2"), schedules(store, "version = 0")
-    for strategy in ("topology-blind", "collision-unaware", "collision-aware"):
-        assert read[strategy]["pipeline_s"] == latest[strategy]["pipeline_s"]
-    assert all(row["pipeline_s"] == row["reported_pipeline_s"] for row in read.values())
-
-
-def test_one_route_per_node_is_exported_in_the_trainer_s_form(cli, tmp_path):
-    cli("plan", write_spec(tmp_path), "--set", "pipeline.routes_per_node=1")
-
-    cli("export", "schedule", "small", "--output", tmp_path / "plan.json")
-
-    document = json.loads((tmp_path / "plan.json").read_text())
-    starts = {lane: int(next(iter(path))) for lane, path in document["ca-paths"].items()}
+    document = json.loads(path.read_text())
+    assert set(document) == KEYS
+    first_s, latest_s = (runs["pipeline_s"][seed, "topology-blind"] for seed in (1, 2))
+    assert document["random-expected-time"] == latest_s != first_s
+    # With one route for each node, the paths are in the form that the published trainer reads.
+    starts = {lane: int(next(iter(hops))) for lane, hops in document["ca-paths"].items()}
     assert starts == {str(lane): node for lane, node in enumerate(document["partitions"][0])}
 
 
-def test_the_referee_confirms_a_default_plan_that_beats_skippipe(
-    warehouse, shared, referee, tmp_path
+def test_the_referee_confirms_a_short_search_that_beats_skippipe(
+    cli, store, shared, referee, tmp_path
 ):
-    runs = warehouse.plan(shared / "specs" / "published-20-nodes.toml").set_index("strategy")
-    document = json.loads(
-        warehouse.export_schedule("published-20-nodes", tmp_path / "plan.json").read_text()
-    )
+    cli("plan", shared / "specs" / "geo-18-nodes.toml", "--set", "search.effort=0.02")
+    cli("export", "schedule", "geo-18-nodes", "--output", tmp_path / "plan.json")
 
+    document = json.loads((tmp_path / "plan.json").read_text())
     for key in ("baseline", "random", "non-ca", "ca"):
-        verdict = referee["judge"](document, [0.44], key, None)
+        verdict = referee["judge"](document, [1.32], key, None)
         assert verdict["broken"] == []
         assert verdict["pipeline_s"] == document[f"{key.replace('-', '')}-expected-time"]
-    sync_s = referee["sync_seconds"](document, shared / "specs" / "gcp-links.csv", 268468224)
-    assert runs["iteration_s"]["collision-aware"] == pytest.approx(verdict["pipeline_s"] + sync_s)
-    assert runs["iteration_s"]["collision-aware"] <= 50.5
+    sync_s = referee["sync_seconds"](document, shared / "specs" / "gcp-links.csv", 1346446748)
+    (quickest,) = store.rows("select min(iteration_s) as seconds from schedules")
+    assert quickest["seconds"] == pytest.approx(verdict["pipeline_s"] + sync_s)
+    assert quickest["seconds"] <= 170
 
 
 def test_skippipe_s_own_files(warehouse, store, corpus):

@@ -1,0 +1,105 @@
+"""Spans of known pipelines, fitted without a warehouse."""
+
+from itertools import groupby
+
+import pytest
+
+from tests.calibration.recordings import BACKWARD_S, FORWARD_S, near, spans_of, timeline
+from tracker.planning.calibrated_spec import tidied
+from tracker.scheduling.calibration.fit import fit_steps
+from tracker.scheduling.calibration.layout import NotAPipelineError, recognise
+from tracker.scheduling.calibration.passes import step_of
+from tracker.scheduling.fixed_order import simulate_fixed_order
+from tracker.scheduling.problem import build_problem
+from tracker.scheduling.spec import Spec
+
+
+def fitted(spans):
+    """The fit, and its spec with no stage given beforehand."""
+    rows = [
+        {"rank": rank, "start_ns": start_s * 1e9, "end_ns": end_s * 1e9} | keywords
+        for rank, start_s, end_s, _, keywords in sorted(spans, key=lambda s: (s[4]["step"], s[:2]))
+    ]
+    by_step = [list(own) for _, own in groupby(rows, lambda row: row["step"])]
+    durations_s = [
+        (max(row["end_ns"] for row in own) - min(row["start_ns"] for row in own)) / 1e9
+        for own in by_step
+    ]
+    steps = [step_of(own) for own in by_step]
+    layout = recognise(steps[0], {})
+    fit = fit_steps(steps, durations_s, layout)
+    stage_of = {rank: stage for stage, ranks in enumerate(layout.placement) for rank in ranks}
+    model = tidied(fit.model) | {"stage_of_rank": [stage_of[rank] for rank in layout.ranks]}
+    return fit, {"cluster": tidied(fit.cluster), "model": model, "pipeline": fit.pipeline}
+
+
+def replay_s(spec, **pipeline):
+    document = spec | {"name": "fitted", "pipeline": spec["pipeline"] | pipeline}
+    problem = build_problem(Spec.model_validate(document))
+    return simulate_fixed_order(problem, problem.spec.pipeline.order).iteration_s
+
+
+@pytest.mark.parametrize("order", ["1f1b", "gpipe"])
+def test_every_figure_comes_back(order):
+    once = {"first_forward_extra_s": 0.003, "last_backward_extra_s": [0.005, 0, 0, 0]}
+    model = once | {"rest_s": 0.0004, "optimizer_s": 0.02}
+    truth = timeline(order, model=model, hop_s=[0.001, 0.003, 0.002])
+    _, spec = fitted(spans_of(truth))
+    assert spec["pipeline"]["order"] == order
+    assert spec["cluster"]["hop_s"] == near([0.001, 0.003, 0.002])
+    for key, value in (model | {"forward_s": FORWARD_S, "backward_s": BACKWARD_S}).items():
+        assert spec["model"][key] == near(value), key
+    assert replay_s(spec) == pytest.approx(truth.iteration_s, rel=1e-4)
+
+
+@pytest.mark.parametrize("barrier", [True, False])
+def test_a_slow_replica_shows_whether_there_is_a_barrier(barrier):
+    model = {"forward_s": [*FORWARD_S, 0.011, 0.025, 0.015, 0.012], "sync_s": 0.04}
+    _, spec = fitted(spans_of(timeline("gpipe", replicas=2, model=model, barrier=barrier)))
+    longer = timeline("gpipe", 20, replicas=2, model=model, barrier=barrier)
+    assert spec["pipeline"]["barrier"] is barrier
+    assert replay_s(spec, microbatches=20) == pytest.approx(longer.iteration_s, rel=1e-4)
+
+
+def test_replicas_with_unequal_links_get_a_row_for_each_rank():
+    hop_s = [[0.002 if max(a, b) < 4 else 0.009 for b in range(8)] for a in range(8)]
+    truth = timeline("1f1b", replicas=2, hop_s=hop_s, model={"optimizer_s": 0.01, "sync_s": 0.01})
+    _, spec = fitted(spans_of(truth))
+    assert [spec["cluster"]["hop_s"][rank][rank + 1] for rank in (0, 4)] == near([0.002, 0.009])
+    assert replay_s(spec) == pytest.approx(truth.iteration_s, rel=1e-4)
+    # Another shape gets the mean hop, which is quicker than the slow replica's.
+    assert replay_s(spec, stage_sizes=[3] * 4) < truth.iteration_s
+
+
+@pytest.mark.parametrize(
+    ("order", "replicas", "numbered"),
+    [("1f1b", 1, True), ("gpipe", 2, True), ("1f1b", 2, False), ("interleaved", 1, False)],
+)
+def test_stages_come_from_who_waits_for_whom(order, replicas, numbered):
+    model = {"optimizer_s": 0.004, "sync_s": 0.01}
+    truth = timeline(order, replicas=replicas, chunks=2, model=model)
+    _, spec = fitted(spans_of(truth, numbered))
+    assert (spec["pipeline"]["order"], spec["pipeline"]["microbatches"]) == (order, 8)
+    assert spec["model"]["stage_of_rank"] == [0, 1, 2, 3] * replicas
+    assert replay_s(spec) == pytest.approx(truth.iteration_s, rel=1e-4)
+
+
+def test_unaligned_clocks_do_not_enter_the_hops():
+    truth = timeline("1f1b")
+    fit, spec = fitted(spans_of(truth, skew_s=0.05))
+    assert spec["cluster"]["hop_s"] == near(0.002)
+    assert replay_s(spec) == pytest.approx(truth.iteration_s, rel=1e-4)
+    assert "clocks differ by up to 0.15 s" in fit.unobserved[0]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "reason"), [([0, 1], "plain data-parallel"), ([0], "fewer than two ranks")]
+)
+def test_ranks_that_wait_for_nobody_are_no_pipeline(ranks, reason):
+    spans = [
+        (rank, start_s, end_s, "work", {"step": 1, "microbatch": None, "phase": phase})
+        for rank in ranks
+        for start_s, end_s, phase in [(0, 1, "forward"), (1, 3, "backward")]
+    ]
+    with pytest.raises(NotAPipelineError, match=reason):
+        fitted(spans)
