@@ -83,7 +83,10 @@ def _dotted_key(location: Sequence[str | int], data: Any, is_missing: bool) -> s
 
 def _describe(problem: Mapping[str, Any], key: str, model: type[BaseModel]) -> str:
     if problem["type"] == "extra_forbidden":
-        return f"There is no key {key}.{did_you_mean(str(problem['loc'][-1]), _keys_of(model))}"
+        word, homes = str(problem["loc"][-1]), _keys_of(model)
+        if word in homes:
+            return f"There is no key {key}. Did you mean {homes[word]!r}?"
+        return f"There is no key {key}.{did_you_mean(word, homes)}"
     if problem["type"] == "missing":
         return f"{key} is missing."
     cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
@@ -92,9 +95,13 @@ def _describe(problem: Mapping[str, Any], key: str, model: type[BaseModel]) -> s
     return f"{key} = {problem['input']!r:.80}: {re.sub('^Input', 'it', cause)}."
 
 
-def _keys_of(annotation: Any) -> set[str]:
+def _keys_of(annotation: Any, table: str = "") -> dict[str, str]:
+    """Every key at any depth, with its dotted name."""
+    keys: dict[str, str] = {}
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        fields = annotation.model_fields
-        own = {field.alias or name for name, field in fields.items()}
-        return own.union(*(_keys_of(field.annotation) for field in fields.values()))
-    return set().union(*map(_keys_of, get_args(annotation)))
+        for name, field in annotation.model_fields.items():
+            key = field.alias or name
+            keys = _keys_of(field.annotation, f"{table}{key}.") | keys | {key: table + key}
+    for member in get_args(annotation):
+        keys |= _keys_of(member, table)
+    return keys

@@ -31,5 +31,7 @@ def test_a_matrix_expands_in_order_and_a_huge_one_is_refused():
 def test_a_wrong_key_or_value_is_named():
     with pytest.raises(TrackerError, match=r"no key model\.forwrd_s\. Did you mean 'forward_s'"):
         specs.validated(Outer, {"model": {"forwrd_s": 1}}, "spec.toml")
+    with pytest.raises(TrackerError, match=r"Did you mean 'model\.forward_s'"):
+        specs.validated(Outer, {"model": {"forward_s": 1}, "forward_s": 2}, "spec.toml")
     with pytest.raises(TrackerError, match=r"spec\.toml: model\.forward_s = 'fast'"):
         specs.validated(Outer, {"model": {"forward_s": "fast"}}, "spec.toml")

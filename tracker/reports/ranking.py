@@ -8,7 +8,7 @@ from tracker.store.connections import Connection, fetch_table
 
 _RANKING = """
 select experiment, version, strategy, method, if(count(seed) > 0, null, run) as run,
-  count(distinct seed) as seeds, avg(time_s) as time_s,
+  nullif(count(distinct seed), 0) as seeds, avg(time_s) as time_s,
   if(count(distinct seed) > 1, min(time_s), null) as min_time_s,
   if(count(distinct seed) > 1, max(time_s), null) as max_time_s,
   avg(s_per_sample) as s_per_sample, avg(usd_per_sample) as usd_per_sample,
@@ -34,7 +34,7 @@ def ranking(connection: Connection, run_ids: list[str]) -> Table:
     """A row for each strategy of each version, with its seeds averaged."""
     table = fetch_table(connection, _RANKING, [run_ids])
     rows = table.dicts()
-    if all(row["seeds"] < 2 for row in rows):
+    if all((row["seeds"] or 0) < 2 for row in rows):
         table = table.without("seeds")
     if all(row["keeps_rules"] for row in rows):
         table = table.without("keeps_rules")
