@@ -18,9 +18,9 @@ from tracker.store.inserts import run_tables
 METRIC_VALUES = 1_000
 QUESTIONS = {
     "One run's spans": "select kind, sum(duration_ns) from spans_of('{run_id}') group by kind",
-    "One run's metrics": "select name, max(value) from metrics where run_id = '{run_id}' group by name",
-    "All runs' metrics": "select run_id, min(value) from metrics group by run_id order by 2 limit 5",
-    "All runs' utilisation": "select experiment, avg(compute_fraction) from rank_utilisation group by 1",
+    "One run's metrics": "select max(value) from metrics where run_id = '{run_id}' group by name",
+    "All runs' metrics": "select run_id, min(value) from metrics group by 1 order by 2 limit 5",
+    "All runs' utilisation": "select rank, avg(idle_s) from rank_utilisation group by rank",
     "All runs' spans": "select kind, sum(duration_ns) from spans group by kind",
 }
 
@@ -32,7 +32,8 @@ def fill(folder: Path, runs: int) -> str:
     warehouse.ingest(traces, run="original", instance="p3.2xlarge")
     with store.writing() as connection:
         connection.execute(
-            "insert into store.metrics by name select run_id, 'm' || (i % 5) as name, i // 5 as step "
+            "insert into store.metrics by name "
+            "select run_id, 'm' || (i % 5) as name, i // 5 as step "
             "from store.runs, range(?) as values(i)",
             [METRIC_VALUES],
         )
@@ -47,7 +48,8 @@ def fill(folder: Path, runs: int) -> str:
         }
         for table in run_tables(connection):
             connection.execute(
-                f"insert into store.{table} select t.* replace (id as run_id{changes.get(table, '')}) "
+                f"insert into store.{table} "
+                f"select t.* replace (id as run_id{changes.get(table, '')}) "
                 f"from copies, store.{table} as t order by id"
             )
         for (run_id,) in connection.execute("from copies").fetchall():

@@ -52,7 +52,8 @@ def test_a_wheel_built_from_the_source_archive_works_outside_the_checkout(tmp_pa
 def test_help_and_the_readers_import_nothing_slow():
     script = (
         "import sys, click, tracker.api, tracker.cli, tracker.readers;"
-        "tracker.readers.all_readers(); click.Context(tracker.cli.main).get_help(); print(*sys.modules)"
+        "tracker.readers.all_readers(); click.Context(tracker.cli.main).get_help();"
+        "print(*sys.modules)"
     )
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert SLOW_IMPORTS & set(imported) == set()

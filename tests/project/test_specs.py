@@ -22,7 +22,7 @@ def test_values_from_the_command_line(text, value):
 
 
 def test_a_matrix_expands_in_order_and_a_huge_one_is_refused():
-    points = specs.expand_matrix({"a": [1, 2], "b": "x y".split()})
+    points = specs.expand_matrix({"a": [1, 2], "b": ["x", "y"]})
     assert [tuple(point.values()) for point in points] == [(1, "x"), (1, "y"), (2, "x"), (2, "y")]
     with pytest.raises(TrackerError, match="over the limit"):
         specs.expand_matrix({key: list(range(100)) for key in "abcdefgh"})
