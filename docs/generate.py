@@ -42,7 +42,8 @@ def views_page() -> str:
 
 def commands_page() -> str:
     blocks = ["# Commands", GENERATED.format("tracker/cli/"), COMMANDS_INTRODUCTION]
-    for context in command_contexts(click.Context(main, info_name="tracker", terminal_width=96)):
+    root = click.Context(main, info_name="tracker", terminal_width=96, **main.context_settings)
+    for context in command_contexts(root):
         blocks.append(f"## {context.command_path}\n\n```text\n{context.get_help()}\n```")
     return "\n\n".join(blocks) + "\n"
 

@@ -78,7 +78,9 @@ def test_the_reference_pages_are_current():
 
 
 def test_each_command_has_an_example_and_a_method():
-    for context in generate.command_contexts(click.Context(main, info_name="tracker")):
+    for context in generate.command_contexts(
+        click.Context(main, info_name="tracker", **main.context_settings)
+    ):
         if not isinstance(context.command, click.Group):
             assert "tracker " in context.command.help, context.command_path
             method = re.sub("[ -]", "_", context.command_path.removeprefix("tracker "))

@@ -70,7 +70,7 @@ def export_trace(
     align: bool = True,
 ) -> Path:
     """A name that ends in .gz is compressed. A failure leaves an earlier file as it was."""
-    with store.reading() as connection:
+    with store.reading(isolated=True) as connection:
         [name] = fetch_column(connection, "select name from store.runs where run_id = ?", [run_id])
         present = _numbers_in(connection, "lanes", "rank", run_id)
         if not present:

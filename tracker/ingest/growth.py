@@ -10,7 +10,7 @@ from tracker.ingest.parts import Part
 from tracker.ingest.workbench import Workbench
 from tracker.readers import Reading
 from tracker.records import BulkFile, as_dicts
-from tracker.store.connections import CONFIG
+from tracker.store.instances import CONFIG
 from tracker.store.kept import CHUNK_BYTES
 
 

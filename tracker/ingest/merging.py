@@ -3,7 +3,6 @@
 import json
 import math
 import shutil
-from contextlib import closing
 from pathlib import Path
 
 from tracker.errors import TrackerError, UsageError
@@ -50,7 +49,7 @@ def merge_warehouse(store: Store, other: Store, *, scheduled: bool = False) -> I
         ours = store.rows(_RUNS) if store.exists() else []
         sizes, identities = {r["run_id"]: r["bytes"] for r in ours}, {r["identity"] for r in ours}
         unwanted = history.deleted_run_ids(store) if scheduled else set()
-        with closing(open_for_reading(copy.database)) as theirs:
+        with open_for_reading(copy.database) as theirs:
             runs = [run for run in fetch_rows(theirs, _RUNS) if run["run_id"] not in unwanted]
             new = [r for r in runs if r["run_id"] not in sizes and r["identity"] not in identities]
             grown = [r for r in runs if r["bytes"] > sizes.get(r["run_id"], math.inf)]
@@ -81,7 +80,7 @@ def _current_copy(other: Store, scratch: Path) -> Layout:
     shutil.copyfile(
         other.layout.link if other.layout.link.exists() else other.layout.database, copy.database
     )
-    with closing(open_for_reading(copy.database)) as connection:
+    with open_for_reading(copy.database) as connection:
         schema.is_current(connection, other.layout)
     with schema.open_current(copy):
         return copy

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -61,11 +61,14 @@ class Store:
             return fetch_table(connection, query, parameters)
 
     @contextmanager
-    def reading(self) -> Iterator[Connection]:
-        """The latest snapshot. A folder with no warehouse reads as empty, and is left alone."""
+    def reading(self, *, isolated: bool = False) -> Iterator[Connection]:
+        """The latest snapshot. A folder with no warehouse reads as empty, and is left alone.
+
+        Only an isolated connection may have its settings changed.
+        """
         source = self if self.exists() else self._stand_in
-        with closing(source._open_snapshot()) as connection:
-            yield connection
+        with ExitStack() as stack:
+            yield source._open_snapshot(stack, isolated)
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
@@ -112,30 +115,32 @@ class Store:
         with self.writing():
             pass
 
-    def _open_snapshot(self) -> Connection:
+    def _open_snapshot(self, stack: ExitStack, isolated: bool) -> Connection:
+        def opened(path: Path) -> Connection:
+            return stack.enter_context(open_for_reading(path.resolve(), isolated=isolated))
+
         if self.is_writable() and self.layout.unpublished.exists():
             self._publish_for_dead_writer()
         # The second try is for a snapshot that was removed between following the link and opening.
         for _ in range(2):
             try:
-                connection = open_for_reading(self.layout.link.resolve())
+                connection = opened(self.layout.link)
             except duckdb.Error:
                 continue
-            try:
+            with suppress(duckdb.Error):
                 if schema.is_current(connection, self.layout) and self._is_fit(connection):
                     return connection
-            except duckdb.Error:
-                pass
-            connection.close()
+            stack.close()
             break
         # It is stale, missing, damaged, or locked by a client that opened it for writing.
         if not self.is_writable():
-            from tracker.store.transaction import open_private_copy
+            from tracker.store.transaction import private_copy
 
-            return open_private_copy(self.layout)
+            with private_copy(self.layout) as copy:
+                return opened(copy)
         with self.lock("write"):
             self.republish()
-            return open_for_reading(self.layout.link.resolve())
+            return opened(self.layout.link)
 
     def _is_fit(self, snapshot: Connection) -> bool:
         """Where nothing can be published, older views will do if they point at this folder."""

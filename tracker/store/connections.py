@@ -2,7 +2,6 @@
 
 import shutil
 import tempfile
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,17 +12,12 @@ import duckdb
 from tracker.records import Row
 from tracker.results import Table
 from tracker.store.durable import move_into_place
+from tracker.store.instances import CONFIG, borrowed_instance, new_instance
 from tracker.store.literals import literal
 
 Connection: TypeAlias = duckdb.DuckDBPyConnection
 Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
 
-CONFIG: dict[str, Any] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    # Otherwise a misspelt view's name could find one of our Python variables.
-    "python_enable_replacements": False,
-}
 # Lets clients from DuckDB 1.4 on open the file.
 FILE_CONFIG = CONFIG | {"storage_compatibility_version": "v1.4.0"}
 
@@ -49,17 +43,19 @@ def writable(path: Path) -> Iterator[Path]:
         move_into_place([(Path(shutil.copyfile(copy, path.with_suffix(".draft"))), path)])
 
 
-def open_for_reading(path: Path) -> Connection:
-    """Attached to a database of its own, so that a notebook may have the same file open."""
-    spill = Path(tempfile.gettempdir()) / f"tracker-{uuid.uuid4().hex}"
-    connection = duckdb.connect(config=CONFIG | {"temp_directory": str(spill)})
-    try:
-        connection.execute(f"attach {literal(path)} as warehouse (type duckdb, read_only)")
-        connection.execute("use warehouse; set enable_progress_bar = false")
-    except duckdb.Error:
-        connection.close()
-        raise
-    return connection
+@contextmanager
+def open_for_reading(path: Path, *, isolated: bool = False) -> Iterator[Connection]:
+    """Attached to another database, so that a notebook may have the same file open.
+
+    Only an isolated connection may have its settings changed.
+    """
+    with new_instance() if isolated else borrowed_instance() as instance:
+        instance.execute(f"attach {literal(path)} as warehouse (type duckdb, read_only)")
+        with instance.cursor() as connection:
+            connection.execute("use warehouse; set enable_progress_bar = false")
+            yield connection
+        if not isolated:
+            instance.execute("detach warehouse")
 
 
 def describe(result: Connection) -> tuple[list[str], frozenset[str]]:

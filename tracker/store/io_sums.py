@@ -6,7 +6,7 @@ import duckdb
 
 from tracker.bulk import exact_pattern
 from tracker.records import NS_PER_S, RunRecord, as_dicts
-from tracker.store.connections import CONFIG
+from tracker.store.instances import CONFIG
 
 
 def add_io_sums(record: RunRecord) -> None:

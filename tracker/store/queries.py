@@ -29,7 +29,7 @@ where database_name = current_database() and schema_name = 'main' and not intern
 def querying(store: Store, query: str) -> Iterator[Connection]:
     """A connection on which to run `query`, which has been checked to change nothing."""
     require_utf8(query)
-    with store.reading() as connection:
+    with store.reading(isolated=True) as connection:
         try:
             _require_read_only(connection, query)
             yield connection

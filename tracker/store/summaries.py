@@ -14,7 +14,8 @@ import duckdb
 from tracker.bulk import exact_pattern, new_file
 from tracker.records import NS_PER_S, BulkFile, Row, Rows, RunRecord, as_dicts
 from tracker.store.clock_offsets import Link, estimated_clocks, shared_clocks
-from tracker.store.connections import CONFIG, fetch_rows
+from tracker.store.connections import fetch_rows
+from tracker.store.instances import CONFIG
 from tracker.store.pipelines import pipeline_rows
 
 # Sorting is what takes memory, so ranks are swept a few at a time. One larger rank spills to disk.

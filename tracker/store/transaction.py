@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from tracker.errors import TrackerError
 from tracker.store import blank, parquet, prices, schema, snapshots, views
-from tracker.store.connections import Connection, fetch_column, open_for_reading
+from tracker.store.connections import Connection, fetch_column
 from tracker.store.durable import flush
 from tracker.store.inserts import insert
 from tracker.store.layout import Layout
@@ -53,7 +53,8 @@ def transaction(layout: Layout) -> Iterator[Connection]:
     parquet.remove(expired)
 
 
-def open_private_copy(layout: Layout) -> Connection:
+@contextmanager
+def private_copy(layout: Layout) -> Iterator[Path]:
     """A snapshot for one reader of a folder that cannot be written to, as a mounted backup."""
     with tempfile.TemporaryDirectory() as folder:
         copy = Layout(Path(folder))
@@ -63,7 +64,7 @@ def open_private_copy(layout: Layout) -> Connection:
             if Publication.stored(connection).edition != Publication.due(layout).edition:
                 views.rebuild_views(connection)
             parquet.list_files(connection, layout)
-        return open_for_reading(copy.database)
+        yield copy.database
 
 
 def _create(layout: Layout) -> None:

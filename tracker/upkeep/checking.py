@@ -95,7 +95,8 @@ def _damaged_files(connection: Connection, layout: Layout) -> Iterator[Finding]:
 def _damaged_database(layout: Layout) -> Iterator[Finding]:
     """The write lock must be held."""
     try:
-        open_for_reading(layout.database).close()
+        with open_for_reading(layout.database):
+            pass
     except duckdb.Error as error:
         advice = f"Restore it from a backup, or copy {layout.link.resolve()} over it."
         yield Finding("problem", str(layout.database), f"It cannot be opened ({error}). {advice}")
