@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -18,6 +19,10 @@ pytest_plugins = ["tests.prefect_server"]
 SHARED = Path(__file__).parents[2] / "shared"
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks every imported module again
+
+
 @pytest.fixture(autouse=True)
 def no_settings_from_outside(monkeypatch):
     for name in [name for name in os.environ if name.startswith("TRACKER_")]:
@@ -32,16 +37,21 @@ def cache_of_our_own(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def empty_warehouse(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("empty")
-    Store(folder).republish()
-    return folder
+def warehouse_path(tmp_path_factory):
+    return tmp_path_factory.mktemp("current") / "warehouse"
+
+
+@pytest.fixture(scope="session")
+def empty_warehouse(tmp_path_factory, warehouse_path):
+    Store(warehouse_path).republish()
+    return warehouse_path.rename(tmp_path_factory.mktemp("empty") / "warehouse")
 
 
 @pytest.fixture
-def warehouse(tmp_path, empty_warehouse):
-    """Copied, since that is quicker than migrating."""
-    return tracker.open(shutil.copytree(empty_warehouse, tmp_path / "warehouse", symlinks=True))
+def warehouse(tmp_path, warehouse_path, empty_warehouse):
+    """Copied back to where it was made, which is quicker than migrating or re-pointing it."""
+    yield tracker.open(shutil.copytree(empty_warehouse, warehouse_path, symlinks=True))
+    warehouse_path.parent.rename(tmp_path / "warehouse-afterwards")
 
 
 @pytest.fixture

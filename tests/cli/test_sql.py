@@ -76,6 +76,13 @@ def test_the_api_binds_values_and_returns_a_frame(warehouse):
     assert frame.to_dict("records") == [{"run": "=1+1", "duration_s": 180.0}]
 
 
+@pytest.mark.parametrize("change", ["set global threads = 17", "PRAGMA threads = 17"])
+def test_a_setting_ends_with_its_query(warehouse, change):
+    threads = "select current_setting('threads') as n"
+    assert warehouse.sql(f"{change}; {threads}").n[0] == 17
+    assert warehouse.sql(threads).n[0] != 17
+
+
 def test_a_query_imports_nothing_slow(warehouse):
     command = [sys.executable, "-X", "importtime", "-m", "tracker", "sql", "from runs"]
     done = subprocess.run([*command, "--warehouse", warehouse.path], capture_output=True, text=True)

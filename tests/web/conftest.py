@@ -44,6 +44,14 @@ effort = 0.01
 """
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process builds the study."""
+    for item in items:
+        if "study" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("pages"))
+
+
 def logged_run(name, experiment, params, losses, metric="loss"):
     record = RunRecord(experiment, name, "start_run")
     record.found = Facts(origin="measured", status="finished", duration_s=60, params=params)

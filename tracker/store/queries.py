@@ -18,6 +18,7 @@ _WORD = re.compile(rb'"?(\w+|[()])')
 _HIDDEN_COPY = re.compile(
     rb"\b(as|materialized) \( copy\b|\b(query|json_execute_serialized_sql) \("
 )
+_MAY_CHANGE_A_SETTING = re.compile(r"(?i)\b(set|reset|pragma)\b|(en|dis)able_")
 _PUBLIC_COLUMNS = """
 select table_name, column_name from duckdb_columns()
 where database_name = current_database() and schema_name = 'main' and not internal
@@ -26,10 +27,12 @@ where database_name = current_database() and schema_name = 'main' and not intern
 
 
 @contextmanager
-def querying(store: Store, query: str) -> Iterator[Connection]:
+def querying(store: Store, query: str, *, isolated: bool = False) -> Iterator[Connection]:
     """A connection on which to run `query`, which has been checked to change nothing."""
     require_utf8(query)
-    with store.reading(isolated=True) as connection:
+    with store.reading(
+        isolated=isolated or bool(_MAY_CHANGE_A_SETTING.search(query))
+    ) as connection:
         try:
             _require_read_only(connection, query)
             yield connection

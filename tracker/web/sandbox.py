@@ -91,7 +91,7 @@ def _watched(process: "subprocess.Popen[bytes]", job: Job) -> bytes:
 
 def _answer(job: Job) -> Table:
     store = Store(job.root)
-    with querying(store, job.query) as connection:
+    with querying(store, job.query, isolated=True) as connection:
         _confine(connection, store, job)
         try:
             columns, json_columns = describe(connection.execute(job.query))
