@@ -15,7 +15,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/tracker demo
 
+# Tests start many processes, which would each compile the package where Python writes no bytecode.
 test: lint
+	$(BIN)/python -m compileall -q tracker flows migrations
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 lint: install

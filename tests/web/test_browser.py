@@ -39,15 +39,23 @@ def site(study):
     server.trigger.pull_trigger(server.close)
 
 
-@pytest.fixture
-def page(browser, site):
+@pytest.fixture(scope="module")
+def tab(browser, site):
+    """One for all tests, so that plotly is compiled once."""
     faults, own = [], (f"{site}/", "file:", "data:", "blob:")
     with browser.new_context(base_url=site) as context:
         context.set_default_timeout(PATIENCE_MS)
         context.on("console", lambda m: m.type == "error" and faults.append(m.text))
         context.on("weberror", lambda error: faults.append(error.error))
         context.on("request", lambda r: r.url.startswith(own) or faults.append(r.url))
-        yield context.new_page()
+        yield context.new_page(), faults
+
+
+@pytest.fixture
+def page(tab):
+    page, faults = tab
+    faults.clear()
+    yield page
     assert faults == []
 
 
@@ -148,6 +156,7 @@ def test_users_text_stays_text(page, study):
 def test_a_report_draws_from_its_file_alone(page, study, tmp_path, refs, heading):
     report = study.warehouse.report(*refs, output=tmp_path / "report.html")
     requests = []
+    page.goto("about:blank")
     page.on("request", lambda request: requests.append(request.url))
     page.goto(report.as_uri())
     assert drawn(page).count() >= 6

@@ -12,20 +12,21 @@ import duckdb
 from tracker.records import Row
 from tracker.results import Table
 from tracker.store.durable import move_into_place
-from tracker.store.instances import CONFIG, borrowed_instance, new_instance
+from tracker.store.instances import borrowed_instance, new_instance
 from tracker.store.literals import literal
 
 Connection: TypeAlias = duckdb.DuckDBPyConnection
 Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
 
-# Lets clients from DuckDB 1.4 on open the file.
-FILE_CONFIG = CONFIG | {"storage_compatibility_version": "v1.4.0"}
-
 
 @contextmanager
 def open_for_writing(path: Path) -> Iterator[Connection]:
-    with writable(path) as place, duckdb.connect(place, config=FILE_CONFIG) as connection:
-        connection.execute("set timezone = 'UTC'; set enable_progress_bar = false")
+    with (
+        writable(path) as place,
+        borrowed_instance() as instance,
+        _attached(instance, place, "read_write") as connection,
+    ):
+        connection.execute("set session timezone = 'UTC'")
         yield connection
 
 
@@ -45,17 +46,21 @@ def writable(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def open_for_reading(path: Path, *, isolated: bool = False) -> Iterator[Connection]:
-    """Attached to another database, so that a notebook may have the same file open.
+    """Only an isolated connection may have its settings changed."""
+    with (
+        new_instance() if isolated else borrowed_instance() as instance,
+        _attached(instance, path, "read_only") as connection,
+    ):
+        yield connection
 
-    Only an isolated connection may have its settings changed.
-    """
-    with new_instance() if isolated else borrowed_instance() as instance:
-        instance.execute(f"attach {literal(path)} as warehouse (type duckdb, read_only)")
-        with instance.cursor() as connection:
-            connection.execute("use warehouse; set enable_progress_bar = false")
-            yield connection
-        if not isolated:
-            instance.execute("detach warehouse")
+
+@contextmanager
+def _attached(instance: Connection, path: Path, access: str) -> Iterator[Connection]:
+    """Not opened directly, so that a notebook in this process may have the same file open."""
+    instance.execute(f"attach {literal(path)} as warehouse (type duckdb, {access})")
+    with instance.cursor() as connection:
+        connection.execute("use warehouse; set enable_progress_bar = false")
+        yield connection
 
 
 def describe(result: Connection) -> tuple[list[str], frozenset[str]]:

@@ -8,7 +8,7 @@ from alembic.ddl.impl import DefaultImpl
 from duckdb_engine import Dialect
 from sqlalchemy.engine.default import DefaultDialect
 
-from tracker.store.connections import FILE_CONFIG
+from tracker.store.instances import CONFIG
 
 _TYPES: dict[str, sa.types.TypeEngine[Any]] = {
     "BIGINT": sa.BigInteger(),
@@ -62,6 +62,6 @@ def engine_for(path: Path) -> sa.Engine:
     sa.dialects.registry.register("duckdb.tracker", __name__, ReflectingDialect.__name__)
     return sa.create_engine(
         sa.URL.create("duckdb+tracker", database=str(path)),
-        connect_args={"config": dict(FILE_CONFIG)},
+        connect_args={"config": dict(CONFIG)},
         poolclass=sa.NullPool,
     )

@@ -1,5 +1,5 @@
-"""In-memory DuckDB instances to attach snapshots to. Starting one takes longer than most queries,
-so one that nobody has changed waits for the next reader."""
+"""In-memory DuckDB instances to attach databases to. Starting one takes longer than most queries,
+so one that nobody has changed waits for the next use."""
 
 import os
 import tempfile
@@ -11,11 +11,15 @@ from typing import Any
 
 import duckdb
 
+from tracker.store.literals import identifier
+
 CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     # Otherwise a misspelt view's name could find one of our Python variables.
     "python_enable_replacements": False,
+    # Lets clients from DuckDB 1.4 on open the files.
+    "storage_compatibility_version": "v1.4.0",
 }
 
 _idle: list[duckdb.DuckDBPyConnection] = []
@@ -28,13 +32,16 @@ def new_instance() -> duckdb.DuckDBPyConnection:
 
 @contextmanager
 def borrowed_instance() -> Iterator[duckdb.DuckDBPyConnection]:
-    """The borrower leaves its settings alone and detaches what it attached."""
+    """The borrower leaves its global settings alone. Files that it attached are closed after."""
     try:
         instance = _idle.pop()
     except IndexError:
         instance = new_instance()
     try:
         yield instance
+        attached = "select database_name from duckdb_databases() where path is not null"
+        for (name,) in instance.execute(attached).fetchall():
+            instance.execute(f"detach {identifier(name)}")
     except BaseException:
         instance.close()
         raise

@@ -4,6 +4,7 @@ import shutil
 import time
 import zlib
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,8 +25,7 @@ class Publication(NamedTuple):
 
     @classmethod
     def due(cls, layout: Layout) -> "Publication":
-        shipped = [*SQL_FOLDER.glob("*/*.sql"), *Path(__file__).parent.glob("*/*.csv")]
-        edition = f"{VERSION} {zlib.crc32(repr(COLUMNS).encode())} {checksum(shipped)}"
+        edition = f"{VERSION} {zlib.crc32(repr(COLUMNS).encode())} {_shipped_checksum()}"
         return cls(edition, str(layout.root), str(checksum(_user_view_files(layout))))
 
     @classmethod
@@ -66,6 +66,11 @@ def remove_earlier(layout: Layout, *, spare: int = 0) -> None:
     for snapshot in sorted(earlier, reverse=True)[spare:]:
         snapshot.unlink()
         snapshot.with_suffix(".duckdb.wal").unlink(missing_ok=True)
+
+
+@cache
+def _shipped_checksum() -> int:
+    return checksum([*SQL_FOLDER.glob("*/*.sql"), *Path(__file__).parent.glob("*/*.csv")])
 
 
 def _user_view_files(layout: Layout) -> list[Path]:
