@@ -122,6 +122,17 @@ def test_a_late_rank_joins_its_run_though_the_first_file_is_gone(warehouse, ask,
     assert ask("select rank, count(*) from spans group by 1 order by 1") == [(0, 6), (1, 6)]
 
 
+def test_a_late_rank_from_another_hosts_folder_joins_the_job_that_lacks_it(warehouse, ask, folder):
+    warehouse.ingest(pipeline_trace(folder / "whole", forward_us=7), run="whole")
+    warehouse.ingest(rank_trace(folder / "host0", 0), run="split")
+
+    assert warehouse.ingest(rank_trace(folder / "host1", 1)).updated == ["split"]
+    assert ask("select run, count(*) from sources group by run order by run") == [
+        ("split", 2),
+        ("whole", 2),
+    ]
+
+
 def test_a_late_monitor_joins_its_log(warehouse, ask, folder):
     warehouse.ingest(epoch_log(folder / "a.txt"))
     warehouse.ingest(gpu_monitor(folder / "gpu.csv"), timezone="UTC")

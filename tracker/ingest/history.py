@@ -30,8 +30,13 @@ where run_id in (
      or regexp_replace(path, '/[^/]*$', '') = any($folders)
      or regexp_replace(path, '(/[^/]*){2}$', '') = any($folders)
         and (outline ->> 'levels_up') != '0'
-     or (outline ->> 'world_size')::hugeint = any($world_sizes)
      or $run in (run, options ->> 'run')
+  union all
+  -- A late rank may come from any host's folder, but only a job that lacks one can take it.
+  select run_id from own
+  where (outline ->> 'world_size')::hugeint = any($world_sizes)
+  group by run_id, outline ->> 'role', outline ->> 'world_size'
+  having count(distinct outline ->> 'rank') < (outline ->> 'world_size')::hugeint
 )
 order by run_added_at, run_id
 """
