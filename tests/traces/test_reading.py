@@ -13,6 +13,7 @@ from tracker.errors import BadFileError, TrackerError
 from tracker.readers.traces import pieces
 
 THREE = [span("a", 0, 5), span("MIDDLE", 10, 5, value=1), span("c", 20, 5)]
+FROM_BASE = [span("a", 0, 5) | {"ts": 10}]
 
 
 def spans_in(reading, columns="name"):
@@ -112,6 +113,23 @@ def test_a_compressed_trace_that_is_cut_off_gives_all_its_whole_events(read):
 
 def test_only_a_bracket_is_an_incomplete_trace(read):
     assert read("[\n").facts.status == "incomplete"
+
+
+@pytest.mark.parametrize("base", [1711964646 * 10**9, 1.711964646e18, "1711964646000000000"])
+def test_the_base_time_however_it_is_written(read, base):
+    reading = read(profiler_text(FROM_BASE, baseTimeNanoseconds=base))
+    assert reading.bulk[0].offset_ns == 1711964646 * 10**9
+
+
+@pytest.mark.parametrize("base", ["soon", -1, float("nan"), 1e30])
+def test_a_base_time_that_is_no_time_is_named(read, base):
+    with pytest.raises(BadFileError, match="baseTimeNanoseconds"):
+        read(profiler_text(FROM_BASE, baseTimeNanoseconds=base))
+
+
+def test_a_base_time_that_was_cut_short_is_not_used(read):
+    text = profiler_text(FROM_BASE, baseTimeNanoseconds=1711964646 * 10**9)
+    assert read(text[: text.index("1711964646") + 15]).bulk[0].offset_ns == 0
 
 
 def test_pieces_of_a_large_file_add_up(read, monkeypatch):

@@ -1,8 +1,11 @@
 """Traces from the PyTorch profiler (Kineto)."""
 
 import re
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from tracker.errors import BadFileError
 from tracker.readers.reading import Reader, Reading
 from tracker.readers.source import SourceFile
 from tracker.readers.traces.events import (
@@ -22,6 +25,7 @@ _OWN_WORDS = re.compile(
     r'"schemaVersion"|"ProfilerStep#|"cat"\s*:\s*"(kernel|cpu_op|cuda_runtime|user_annotation)"',
     re.IGNORECASE,
 )
+_LATEST_BASE_NS = 4 * 10**18
 
 
 def recognises(source: SourceFile) -> bool:
@@ -63,9 +67,17 @@ def _has_usual_name(source: SourceFile) -> bool:
 
 def _base_time_ns(trace: Trace) -> int:
     """Times count from this base, unless they are epoch times already."""
-    base = str(trace.split.member("baseTimeNanoseconds"))
-    is_epoch = any((tally.last_ns or 0) > EPOCH_TIMES_FROM_NS for tally in trace.tallies)
-    return int(base) if re.fullmatch(r"[0-3]?[0-9]{1,18}", base) and not is_epoch else 0
+    base = trace.split.member("baseTimeNanoseconds")
+    if base is None or any((tally.last_ns or 0) > EPOCH_TIMES_FROM_NS for tally in trace.tallies):
+        return 0
+    # A tool such as jq rewrites it as 1.711964646e+18.
+    with suppress(InvalidOperation):
+        if 0 <= (base_ns := Decimal(str(base))) < _LATEST_BASE_NS:
+            return int(base_ns)
+    raise BadFileError(
+        f"Its baseTimeNanoseconds, {base!s:.40}, is no time in nanoseconds since 1970. Correct or "
+        "remove it."
+    )
 
 
 def _device(trace: Trace) -> str | None:

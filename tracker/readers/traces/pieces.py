@@ -58,9 +58,11 @@ class SplitTrace:
         text = self._surroundings.decode(errors="replace")
         if found := re.search(rf'"{key}"\s*:\s*', text):
             try:
-                return json.JSONDecoder().raw_decode(text, found.end())[0]
+                value, end = json.JSONDecoder().raw_decode(text, found.end())
             except (ValueError, RecursionError):
                 return None
+            is_cut_short = end == len(text) and text[-1].isdigit()
+            return None if is_cut_short else value
         return None
 
     def __iter__(self) -> Iterator[Piece]:
