@@ -190,6 +190,8 @@ def test_a_read_only_copy_is_read_where_it_lies(warehouse, tmp_path, monkeypatch
 
     assert spans_by_run(moved) == {"job": 12}
     assert moved.check().empty
+    with pytest.raises(tracker.TrackerError, match="cannot be written to"):
+        moved.backup(tmp_path / "backup")
     assert sorted(moved.path.rglob("*")) == before
 
 

@@ -14,6 +14,7 @@ from tracker.ingest.options import READING_OPTIONS, IngestOptions
 from tracker.ingest.reconcile import Outcome, Reconciler
 from tracker.ingest.staging import StagedFile
 from tracker.ingest.summary import IngestSummary, report
+from tracker.ingest.twins import warn_of_twins
 from tracker.ingest.workbench import Workbench, source_row
 from tracker.progress import progress
 from tracker.provenance import author
@@ -54,6 +55,7 @@ class Commit:
         outcomes = [each for each in progress(outcomes, "Analysing runs") if self._build(each)]
         amended = [each for each in outcomes if self._has_new_options(each) or each.vacated()]
         records = list(self._built.values())
+        warn_of_twins([record for each, record in self._built.items() if _is_only_logs(each)])
 
         has_named_failure = any(f.file.named and f.file.path in self._failed for f in self._files)
         if records or amended or news or has_named_failure or not store.exists():
@@ -145,3 +147,7 @@ class Commit:
                 summary.unchanged.append(outcome.name)
         summary.skipped = [path for path in self._locations if path not in used]
         return summary
+
+
+def _is_only_logs(outcome: Outcome) -> bool:
+    return {part.role for part in outcome.parts()} - {"context"} == {"log"}

@@ -16,6 +16,11 @@ from tracker.store.layout import Layout
 def backup(store: Store, output: Path) -> Path:
     """The copy appears whole or not at all."""
     store.require()
+    if not store.is_writable():
+        raise TrackerError(
+            f"A backup holds writers off with a lock, and {store.root} cannot be written to. "
+            "`tracker ingest` of that folder into a new warehouse copies its runs without one."
+        )
     output = output.expanduser().resolve()
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise TrackerError(f"{output} already exists. Name a new or empty folder for the backup.")
