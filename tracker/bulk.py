@@ -43,6 +43,12 @@ COLUMNS: dict[str, dict[str, str]] = {
     },
 }
 
+# For COPY. Bloom filters and large dictionaries cost more to write than queries on spans get back.
+PARQUET_OPTIONS = (
+    "format parquet, compression zstd, compression_level 1, parquet_version v2, "
+    "write_bloom_filter false, dictionary_size_limit 4000"
+)
+
 
 def write_bulk(table: Literal["spans", "io_calls"], rows: Rows, folder: Path) -> BulkFile:
     """Write rows to a new file in `folder`. Columns that they lack are NULL."""

@@ -5,12 +5,17 @@ import sys
 import pyarrow.parquet as pq
 import pytest
 
+import tracker
 from tests.samples import epoch_log
 
 
-@pytest.fixture(autouse=True)
-def one_run(warehouse, tmp_path):
-    warehouse.ingest(epoch_log(tmp_path / "a.txt"), run="=1+1", started_at="2026-03-01T00:00Z")
+@pytest.fixture(scope="module")
+def warehouse(tmp_path_factory):
+    """One run, which no query may change."""
+    folder = tmp_path_factory.mktemp("sql")
+    warehouse = tracker.open(folder / "warehouse")
+    warehouse.ingest(epoch_log(folder / "a.txt"), run="=1+1", started_at="2026-03-01T00:00Z")
+    return warehouse
 
 
 def test_formats(cli, tmp_path):

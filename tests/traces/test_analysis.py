@@ -184,3 +184,16 @@ def test_primus_iterations_last_as_long_as_their_slowest_rank(warehouse, ask, tm
         "select min(start_ns), list(microbatch order by start_ns) from spans "
         "where rank = 1 and step = 2 and phase = 'forward'"
     ) == [(100_000_000, [0, 1, 0, 1, 2, 3, 2, 3])]
+
+
+@pytest.mark.parametrize(("small_run_bytes", "files"), [(2**20, 1), (0, 2)])
+def test_ranks_keep_their_spans_in_one_file_or_several(
+    warehouse, ask, tmp_path, monkeypatch, small_run_bytes, files
+):
+    monkeypatch.setattr("tracker.store.compaction.SMALL_RUN_BYTES", small_run_bytes)
+    warehouse.ingest(profiler_job(tmp_path / "job", [span("a", 0, 5)], [span("b", 2, 7)]))
+    assert ask("select count(*) from span_files") == [(files,)]
+    assert ask("select rank, name, start_ns, duration_ns from spans order by rank") == [
+        (0, "a", 0, 5_000),
+        (1, "b", 2_000, 7_000),
+    ]

@@ -22,6 +22,8 @@ CONFIG: dict[str, Any] = {
     "storage_compatibility_version": "v1.4.0",
 }
 
+IDLE_AT_MOST = 2
+
 _idle: list[duckdb.DuckDBPyConnection] = []
 
 
@@ -45,8 +47,10 @@ def borrowed_instance() -> Iterator[duckdb.DuckDBPyConnection]:
     except BaseException:
         instance.close()
         raise
-    _close_idle()
-    _idle.append(instance)
+    if len(_idle) < IDLE_AT_MOST:
+        _idle.append(instance)
+    else:
+        instance.close()
 
 
 def _close_idle() -> None:

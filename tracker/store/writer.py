@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tracker.records import Row, Rows, RunRecord
 from tracker.store import Store, parquet
+from tracker.store.compaction import compacted
 from tracker.store.connections import Connection
 from tracker.store.durable import move_into_place, sha256_of
 from tracker.store.inserts import delete_runs, insert
@@ -36,6 +37,7 @@ def prepare(record: RunRecord, scratch: Path) -> None:
         from tracker.store.summaries import summarise
 
         summarise(record, scratch)
+        record.bulk = compacted(record.bulk, scratch)
     if any(file.table == "io_calls" for file in record.bulk):
         from tracker.store.io_sums import add_io_sums
 

@@ -7,13 +7,7 @@ from pathlib import Path
 
 import duckdb
 
-from tracker.bulk import exact_pattern, new_file
-
-# Bloom filters and large dictionaries cost more to write than queries on spans get back.
-_PARQUET_OPTIONS = (
-    "format parquet, compression zstd, compression_level 1, parquet_version v2, "
-    "write_bloom_filter false, dictionary_size_limit 4000"
-)
+from tracker.bulk import PARQUET_OPTIONS, exact_pattern, new_file
 
 
 def cursor() -> duckdb.DuckDBPyConnection:
@@ -24,7 +18,7 @@ def cursor() -> duckdb.DuckDBPyConnection:
 def write_parquet(query: str, folder: Path) -> Path:
     path = new_file(folder)
     with cursor() as connection:
-        connection.execute(f"copy ({query}) to {quoted(str(path))} ({_PARQUET_OPTIONS})")
+        connection.execute(f"copy ({query}) to {quoted(str(path))} ({PARQUET_OPTIONS})")
     return path
 
 
