@@ -21,7 +21,7 @@ from tracker.records import RunRecord
 from tracker.store import Store
 from tracker.store.connections import fetch_column
 from tracker.store.inserts import run_tables
-from tracker.store.writer import save_runs, sum_metrics
+from tracker.store.writer import add_sums, save_runs
 from tracker.web.addresses import address, run_address
 from tracker.web.app import create_app
 
@@ -48,7 +48,9 @@ def write_study(folder: Path) -> None:
             [METRIC_VALUES],
         )
         connection.execute("delete from store.metric_sums")
-        sum_metrics(connection, fetch_column(connection, "select run_id from store.runs"))
+        add_sums(
+            connection, "metric_sums", fetch_column(connection, "select run_id from store.runs")
+        )
 
 
 def multiply(study: Path, folder: Path, runs: int) -> Store:

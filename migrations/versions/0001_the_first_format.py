@@ -61,6 +61,15 @@ def upgrade() -> None:
         schema="store",
     )
     op.create_table(
+        "gpu_sums",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("host", sa.String(), nullable=True),
+        sa.Column("device", sa.String(), nullable=False),
+        sa.Column("used", sa.Boolean(), nullable=False),
+        sa.Column("busy_fraction", sa.Double(), nullable=False),
+        schema="store",
+    )
+    op.create_table(
         "instances",
         sa.Column("instance_type", sa.String(), nullable=False),
         sa.Column("shipped", sa.Boolean(), nullable=False),

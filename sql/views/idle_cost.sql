@@ -14,28 +14,13 @@ with traced as (
     group by run_id
 ),
 
-each_gpu as (
-    select
-        run_id,
-        bool_or(shows_use) as used,
-        -- Only the time that was priced: MLPerf, for one, leaves initialisation out.
-        avg(value) filter (
-            name = 'busy_fraction'
-            and coalesce(epoch_us(sampled_at) - epoch_us(started_at) between 0 and 1e6 * duration_s, true)
-        ) as busy_fraction
-    from _gpu_readings
-    join _runs using (run_id)
-    group by run_id, host, device
-    having busy_fraction is not null
-),
-
 monitored as (
     select
         run_id,
         1 - avg(busy_fraction) filter (used) as idle_fraction,
         count(*) filter (not used) as unused_gpus,
         avg((not used)::integer) as unused_share
-    from each_gpu
+    from store.gpu_sums
     group by run_id
 ),
 

@@ -20,6 +20,7 @@ from tracker.version import VERSION
 
 # Summing a small run keeps only one core busy. More at once would cost memory on large ones.
 RUNS_AT_ONCE = 2
+_SUMS_OF = {"metrics": "metric_sums", "device_samples": "gpu_sums"}
 
 
 def save_runs(store: Store, records: Sequence[RunRecord]) -> None:
@@ -75,8 +76,8 @@ def write_runs(connection: Connection, layout: Layout, records: Sequence[RunReco
     replace_rows(connection, run_rows)
     for table, table_pieces in pieces.items():
         insert(connection, table, table_pieces)
-    if "metrics" in pieces:
-        sum_metrics(connection, [record.run_id for record in records])
+    for table in sorted(pieces.keys() & _SUMS_OF):
+        add_sums(connection, _SUMS_OF[table], [record.run_id for record in records])
     move_into_place(
         (file.path, layout.parquet(file.table, record.run_id, file.path.name))
         for record in records
@@ -84,9 +85,9 @@ def write_runs(connection: Connection, layout: Layout, records: Sequence[RunReco
     )
 
 
-def sum_metrics(connection: Connection, run_ids: list[str]) -> None:
-    query = (SQL_FOLDER / "summaries" / "metric_sums.sql").read_text(encoding="utf-8")
-    connection.execute(f"insert into store.metric_sums by name\n{query}", [run_ids])
+def add_sums(connection: Connection, table: str, run_ids: list[str]) -> None:
+    query = (SQL_FOLDER / "summaries" / f"{table}.sql").read_text(encoding="utf-8")
+    connection.execute(f"insert into store.{table} by name\n{query}", [run_ids])
 
 
 def _new_row(record: RunRecord, versions: Versions, names: Names) -> Row:

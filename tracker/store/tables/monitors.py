@@ -17,6 +17,17 @@ class DeviceSample(RunTable, table=True):
     sampled_at: MaybeMoment
 
 
+class GpuSum(RunTable, table=True):
+    """Worked out from `device_samples` whenever a run is stored."""
+
+    __tablename__ = "gpu_sums"
+
+    host: str | None
+    device: str
+    used: bool
+    busy_fraction: Real
+
+
 class IoSum(RunTable, table=True):
     """Traced calls, summed over slices of time, so that views need not open Parquet files."""
 
