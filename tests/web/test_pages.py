@@ -35,6 +35,15 @@ def test_search(client, search, names):
     assert listed(client, q=search, sort="param:layers", order="asc") == names
 
 
+@pytest.mark.parametrize(
+    ("term", "fits"),
+    [(">=2026", True), ("=2026-01", True), ("<=2026-01-25", True), (">2026", False)],
+)
+def test_a_date_in_a_search_covers_its_whole_year_month_or_day(client, study, term, fits):
+    search = f"{study.ids['gpu'][:12].upper()} started_at{term}"
+    assert listed(client, q=search) == ["gpu"] * fits
+
+
 def test_a_misspelt_name_in_a_search_gets_a_suggestion(client):
     assert "Did you mean 'layers'?" in html.unescape(client.get(address("/", q="layer>1")).text)
 

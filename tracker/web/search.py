@@ -82,18 +82,25 @@ def _conditions(search: Search, known: list[Field]) -> tuple[list[str], list[Any
         if term["sign"]:
             field = _field_called(term["name"].strip('"'), known)
             query, bound = field.query()
-            test, value = _comparison(term["sign"], term["value"].strip('"'))
+            test, value = _comparison(field, term["sign"], term["value"].strip('"'))
             conditions.append(f"run_id in (select run_id from ({query}) where {test})")
             values += [*bound, value]
             compared.append(field)
         else:
-            conditions.append(f"(contains({_TEXT_OF_RUN}, lower(?)) or starts_with(run_id, ?))")
+            conditions.append(
+                f"(contains({_TEXT_OF_RUN}, lower(?)) or starts_with(run_id, lower(?)))"
+            )
             values += [term[0].strip('"')] * 2
     return conditions, values, compared
 
 
-def _comparison(sign: str, text: str) -> tuple[str, float | str]:
+def _comparison(field: Field, sign: str, text: str) -> tuple[str, float | str]:
     """`sign` is one of those that _TERM allows."""
+    if field.key in COLUMNS and field.key.endswith("_at"):
+        # As far as the date goes, so that `=2026-03` is all of March.
+        return f"left(timezone('UTC', value)::varchar, {len(text)}) {sign} ?", text.replace(
+            "T", " "
+        )
     try:
         return f"try_cast(value::varchar as double).nullif('nan') {sign} ?", float(text)
     except ValueError:

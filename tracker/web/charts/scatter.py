@@ -81,7 +81,11 @@ def frontier_figure(choices: Sequence[Row]) -> Figure:
             "x": [choice["duration_s"] / unit_s for choice in chosen],
             "y": [choice["cost_usd"] for choice in chosen],
             "text": names,
-            "textposition": "bottom center" if on_frontier else "top center",
+            # Neighbours on the frontier take turns, so that their names do not run together.
+            "textposition": [
+                "bottom center" if on_frontier and index % 2 == 0 else "top center"
+                for index in range(len(chosen))
+            ],
             "cliponaxis": False,
             "marker": {"size": 10, "color": colour},
             "line": {"width": 1.6, "color": colour},
