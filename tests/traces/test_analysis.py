@@ -163,6 +163,15 @@ def test_a_cut_off_rank_keeps_its_place_without_its_base_time(warehouse, ask, tm
     assert ask("select status, ranks, duration_s from runs") == [("incomplete", 2, 1e-5)]
 
 
+def test_a_whole_rank_without_a_base_time_takes_its_peers(warehouse, ask, tmp_path):
+    events = [span("gemm", 4 * 10**12 - START_US, 10)]
+    for rank, base in enumerate([1711964646 * 10**9, None]):
+        text = profiler_text(events, rank, 2, baseTimeNanoseconds=base)
+        written(tmp_path / "job" / f"w{rank}.json", text)
+    warehouse.ingest(tmp_path / "job")
+    assert ask("select status, ranks, duration_s from runs") == [("finished", 2, 1e-5)]
+
+
 @pytest.mark.parametrize("name", ["worker1.pt.trace.json", "b.json"])
 def test_a_rank_that_wrote_only_a_bracket_makes_its_job_incomplete(warehouse, ask, tmp_path, name):
     written(tmp_path / "job" / "a.json", profiler_text([span("gemm", 0, 10)], 0, 2))

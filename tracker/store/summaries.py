@@ -55,7 +55,7 @@ class _Summary:
         if traits["clock_restarts"]:
             self._stack_steps()
             self._survey()
-        elif self.record.facts.status == "incomplete" and self._lend_base_time():
+        elif self._lend_base_time():
             self._survey()
         self.connection.execute(
             "create macro counts_as_work(is_work) as "
@@ -96,7 +96,7 @@ class _Summary:
         self.record.bulk = [*others, BulkFile("spans", path)]
 
     def _lend_base_time(self) -> bool:
-        """A profiler trace that was cut off has lost its base time, which its peers have."""
+        """A profiler trace that was cut off or edited may lack the base time of its peers."""
         files = self._span_files
         base_ns = max(file.offset_ns for file in files)
         undated = self._rows("select file from census group by file having max(last_ns) < 1e17")

@@ -61,7 +61,7 @@ class SplitTrace:
                 value, end = json.JSONDecoder().raw_decode(text, found.end())
             except (ValueError, RecursionError):
                 return None
-            is_cut_short = end == len(text) and text[-1].isdigit()
+            is_cut_short = text[end - 1].isdigit() and not text[end:].strip(".eE+")
             return None if is_cut_short else value
         return None
 
