@@ -45,6 +45,7 @@ def test_a_failed_query_leaves_the_output_file(cli, tmp_path):
         ("select r.durration_s from runs r", "Did you mean 'duration_s'?"),
         ("select bubble_fraction from runs", "steps"),
         ("selec 1", "syntax error"),
+        ("select interval '9999999 years'", "Cast it to VARCHAR"),
         ("delete from store.runs", "read-only"),
         ("select 1; copy runs to 'out.csv'", "read-only"),
         ("explain analyze copy runs to 'out.csv'", "read-only"),

@@ -38,6 +38,10 @@ def querying(store: Store, query: str, *, isolated: bool = False) -> Iterator[Co
             yield connection
         except duckdb.Error as error:
             raise TrackerError(explain(connection, query, error)) from None
+        except OverflowError as error:
+            raise TrackerError(
+                f"A value in the result is too large for Python ({error}). Cast it to VARCHAR."
+            ) from None
 
 
 def explain(connection: Connection, query: str, error: duckdb.Error) -> str:
