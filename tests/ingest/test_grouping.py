@@ -1,7 +1,3 @@
-import json
-
-import pytest
-
 from tests.samples import START_US, epoch_log, gpu_monitor, pipeline_trace, rank_trace, written
 from tracker.ingest.grouping import group_parts
 from tracker.ingest.parts import Outline, Part
@@ -108,16 +104,3 @@ def test_runs_that_would_share_a_name_take_their_folders(warehouse, tmp_path):
     for model, seconds in [("bert", 1), ("resnet", 2)]:
         epoch_log(tmp_path / f"in/{model}/logs/result.txt", [seconds])
     assert warehouse.ingest(tmp_path / "in").added == ["bert-result", "resnet-result"]
-
-
-@pytest.mark.parametrize(("runtime_s", "is_noted"), [(185, True), (900, False)])
-def test_one_job_logged_in_two_formats_is_pointed_out(
-    warehouse, tmp_path, caplog, runtime_s, is_noted
-):
-    epoch_log(tmp_path / "job/train.txt", (60, 120))
-    history = [{"step": 1, "loss": 2.0}, {"step": 2, "train_runtime": runtime_s}]
-    state = {"global_step": 2, "max_steps": 2, "log_history": history}
-    written(tmp_path / "job/trainer_state.json", json.dumps(state))
-
-    assert len(warehouse.ingest(tmp_path / "job").added) == 2
-    assert ("counts twice" in caplog.text) == is_noted

@@ -153,6 +153,40 @@ def test_tensorboard(tmp_path):
     assert (steps(run), epochs(run)) == ([(11, 4), (12, 4)], [(0, None), (1, 8)])
 
 
+@pytest.mark.parametrize("trials", [1, 2])
+def test_the_folders_of_one_pytorch_writer_are_one_run(warehouse, ask, tmp_path, trials):
+    from tensorboardX import SummaryWriter
+    from tensorboardX.summary import hparams
+
+    folder = tmp_path / "lenet"
+    write_events(folder, [("loss", 1, 2, 0), ("loss", 2, 1, 8)], filename_suffix=".77.0")
+    write_events(folder / "top_acc_train", [("top/acc", 2, 0.75, 8)], filename_suffix=".77.1")
+    write_events(folder / "top_acc_test", [("top/acc", 2, 0.5, 8)], filename_suffix=".77.2")
+    for trial in range(trials):
+        with SummaryWriter(str(folder / f"1704067209.{trial}")) as writer:
+            for summary in hparams({"width": trial}, {"score": 3}):
+                writer.file_writer.add_summary(summary)
+            writer.add_scalar("score", 3)
+    warehouse.ingest(folder)
+
+    query = "select name, last_value from metric_summary where run = 'lenet' order by name"
+    score = [("score", 3)] if trials == 1 else []
+    assert ask(query) == [("loss", 1), *score, ("top/acc/test", 0.5), ("top/acc/train", 0.75)]
+    widths = {
+        1: [("lenet", "0")],
+        2: [("1704067209.0", "0"), ("1704067209.1", "1"), ("lenet", None)],
+    }
+    assert ask("select run, params ->> 'width' from runs order by run") == widths[trials]
+    assert ask("select duration_s from runs where run = 'lenet'") == [(8,)]
+    assert not warehouse.ingest(folder).added
+
+
+def test_runs_named_like_their_only_tag_stay_apart(warehouse, tmp_path):
+    for name in ("loss_a", "loss_b"):
+        write_events(tmp_path / "runs" / name, [("loss", 1, 2, 0)], filename_suffix=".77.0")
+    assert warehouse.ingest(tmp_path / "runs").added == ["loss_a", "loss_b"]
+
+
 def test_tensorboard_tensors_and_hyperparameters(tmp_path):
     from tensorboardX import SummaryWriter
     from tensorboardX.proto.summary_pb2 import Summary

@@ -5,13 +5,12 @@ import itertools
 from tracker.ingest.clocks import put_on_one_clock
 from tracker.ingest.options import IngestOptions
 from tracker.ingest.precedence import strength, strongest
+from tracker.ingest.tables import merge_tables
 from tracker.ingest.timing import set_times
 from tracker.number_lists import number_ranges
 from tracker.readers import Reading
-from tracker.records import Facts, Row, RunRecord, Status, as_dicts
+from tracker.records import Facts, RunRecord, Status, as_dicts
 
-# Tables that several files may each give in full, and the column that tells their rows apart.
-_KEYS = {"epochs": "epoch", "phases": "started_at", "logged_steps": "step"}
 _WORST_FIRST: list[Status] = ["failed", "running", "incomplete", "finished"]
 # Beyond this a world size is a fault in the file, not a job.
 _RANKS_AT_MOST = 2**20
@@ -29,7 +28,7 @@ def assemble(
     readings = sorted(readings, key=strength)
     record.found = _merged_facts(record.found, readings)
     _number_ranks(record, [reading for reading in readings if reading.role == "trace"])
-    _merge_tables(record, readings[::-1])
+    merge_tables(record, readings[::-1])
     set_times(record, readings, given_start, file_time_ns)
 
 
@@ -77,43 +76,3 @@ def _number_ranks(record: RunRecord, traces: list[Reading]) -> None:
             f"{'Ranks' if missing[1:] else 'Rank'} {number_ranges(missing)} of {world_size} "
             f"{'are' if missing[1:] else 'is'} missing. A file ingested later joins this run."
         )
-
-
-def _merge_tables(record: RunRecord, readings: list[Reading]) -> None:
-    """`readings` come strongest first."""
-    for table in dict.fromkeys(name for reading in readings for name in reading.tables):
-        givers = [reading for reading in readings if len(reading.tables.get(table, ()))]
-        if table in _KEYS and len(givers) > 1:
-            record.add(table, _one_row_per_key(record, table, strongest(givers)))
-        elif table == "metrics" and len({giver.rank for giver in givers}) < len(givers):
-            record.add(table, _without_repeats(givers))
-        else:
-            for giver in givers:
-                record.add(table, giver.tables[table])
-    record.bulk += [file for reading in readings for file in reading.bulk]
-
-
-def _one_row_per_key(record: RunRecord, table: str, givers: list[Reading]) -> list[Row]:
-    """A resumed job's logs add up. Where they overlap, the first or the lowest rank's counts."""
-    rows: list[Row] = []
-    in_file_order = givers[::-1]
-    for giver in sorted(in_file_order, key=lambda giver: giver.rank or 0):
-        taken = {row.get(_KEYS[table]): row for row in rows}
-        for row in as_dicts(giver.tables[table]):
-            earlier = taken.get(row.get(_KEYS[table]))
-            if earlier is None and not (giver.rank and table == "phases" and taken):
-                rows.append(row)
-            elif earlier != row and table == "epochs" and giver.rank is None:
-                record.warnings.append("Several logs give the same epochs. The first one's count.")
-    return rows
-
-
-def _without_repeats(givers: list[Reading]) -> list[Row]:
-    """A later checkpoint repeats the history of an earlier one."""
-    rows: list[Row] = []
-    earlier: set[str] = set()
-    for giver in givers[::-1]:
-        keyed = [(repr(sorted(row.items())), row) for row in as_dicts(giver.tables["metrics"])]
-        rows += [row for key, row in keyed if key not in earlier]
-        earlier.update(key for key, _ in keyed)
-    return rows

@@ -20,7 +20,7 @@ def group_parts(parts: Iterable[Part]) -> list[Group]:
     by_role = _by(sorted(parts, key=lambda part: natural_order(part.path)), lambda part: part.role)
     traces = _trace_jobs(by_role["trace"])
     logs = [job for alike in _by(by_role["log"], _log_job).values() for job in _by_turn(alike)]
-    runs = _with_logs_joined(traces, logs)
+    runs = _with_logs_joined(traces, _with_annexes_joined(logs))
 
     runs_in = _by_folder(runs)
     for folder, monitors in _by(by_role["monitor"], lambda part: part.folder).items():
@@ -54,6 +54,20 @@ def _by_turn(logs: Group) -> list[Group]:
         return 1 if part.about.rank is None else seen[part.about.rank]
 
     return list(_by(logs, turn).values())
+
+
+def _with_annexes_joined(logs: list[Group]) -> list[Group]:
+    """A log with no job that lies below a job's folder joins it, unless there are more like it."""
+    joined: set[Part] = set()
+    for in_folder in _by_folder(logs).values():
+        annexes = [log for log in in_folder if log[0].about.levels_up and not log[0].about.job]
+        if len(annexes) == 1:
+            (annex,) = annexes[0]
+            jobs = [log for log in in_folder if log[0].about.job == annex.about.format]
+            if len(jobs) == 1:
+                jobs[0].append(annex)
+                joined.add(annex)
+    return [log for log in logs if log[0] not in joined]
 
 
 def _trace_jobs(traces: list[Part]) -> list[Group]:

@@ -2,36 +2,54 @@
 
 import itertools
 import math
-import posixpath
 from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import PurePosixPath
 
+from tracker.ingest.curves import opening_losses, share_a_loss
 from tracker.records import NS_PER_S, RunRecord
 
 # Two logs of one job start and stop at slightly different moments.
 DURATION_TOLERANCE = 0.1
 # Their time zones may have been guessed differently.
 DAY_NS = 86_400 * NS_PER_S
+# A trainer's logs lie this far below their common folder, as in runs/DATE/events.
+FOLDER_LEVELS = 3
 
 
 def warn_of_twins(logged_runs: list[RunRecord]) -> None:
-    """They are not joined, since nothing proves that they are one job."""
-    folders: dict[str, dict[str, list[RunRecord]]] = defaultdict(lambda: defaultdict(list))
+    """They are not joined, since two jobs with one seed log the same losses too."""
+    twins: dict[str, dict[str, str]] = defaultdict(dict)
+    for one, other in _neighbours(logged_runs):
+        if _look_alike(one, other) and not _are_days_apart(one, other):
+            twins[one.run_id][other.run_id] = other.name
+    named = {run_id for others in twins.values() for run_id in others}
     for record in logged_runs:
-        first = record.rows("sources")[0]
-        folders[posixpath.dirname(first["path"])][first["format"]].append(record)
+        if record.run_id in twins and record.run_id not in named:
+            record.warnings.append(
+                f"It looks like the same job as {' and '.join(twins[record.run_id].values())}. If "
+                "so, its cost counts twice: delete them, then ingest their files with --run NAME."
+            )
+
+
+def _neighbours(records: list[RunRecord]) -> Iterator[tuple[RunRecord, RunRecord]]:
+    """Pairs of runs under one folder, each the only one of its format there."""
+    folders: dict[object, dict[str, list[RunRecord]]] = defaultdict(lambda: defaultdict(list))
+    for record in records:
+        source = record.rows("sources")[0]
+        path = PurePosixPath(source["path"])
+        for key in [("in", path.parent), *path.parents[:FOLDER_LEVELS]]:
+            folders[key][source["format"]].append(record)
     for formats in folders.values():
-        only_of_their_format = [records[0] for records in formats.values() if len(records) == 1]
-        for one, other in itertools.combinations(only_of_their_format, 2):
-            if _last_about_as_long(one, other) and not _are_days_apart(one, other):
-                one.warnings.append(
-                    f"It lies beside {other.name} and lasted about as long. If they are one job, "
-                    "its cost counts twice: delete both, then ingest their files with --run NAME."
-                )
+        yield from itertools.combinations([r[0] for r in formats.values() if len(r) == 1], 2)
 
 
-def _last_about_as_long(one: RunRecord, other: RunRecord) -> bool:
-    one_s, other_s = one.found.duration_s, other.found.duration_s
-    return bool(one_s and other_s and math.isclose(one_s, other_s, rel_tol=DURATION_TOLERANCE))
+def _look_alike(*pair: RunRecord) -> bool:
+    one_s, other_s = (run.found.duration_s for run in pair)
+    lie_together = len({PurePosixPath(run.rows("sources")[0]["path"]).parent for run in pair}) == 1
+    if lie_together and one_s and math.isclose(one_s, other_s or 0, rel_tol=DURATION_TOLERANCE):
+        return True
+    return share_a_loss(*(opening_losses(run.tables.get("metrics", [])) for run in pair), values=2)
 
 
 def _are_days_apart(*pair: RunRecord) -> bool:

@@ -1,5 +1,6 @@
 """TensorBoard event files: scalars and hyperparameters, through tensorboardX's message classes."""
 
+import re
 import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -19,6 +20,10 @@ RECORD_HEADER = struct.Struct("<QI")
 CHECKSUM_BYTES = 4
 # Keras writes one run to these two folders, with the same tags in both.
 KERAS_FOLDERS = {"train": "", "validation": "val_"}
+# PyTorch's add_hparams writes to a folder named after the time.
+HPARAMS_FOLDER = re.compile(r"\d{10}\.\d+")
+# A process numbers the files that it opens, from 0.
+LATER_FILE = re.compile(r"\.\d+\.[1-9]\d*$")
 # TensorFlow's numbers for float32, float64, int32 and int64.
 TENSOR_TYPES = {
     1: ("<f", "float_val"),
@@ -53,9 +58,27 @@ def read(source: SourceFile) -> list[Reading]:
         return [Reading("context", job=run.job, facts=run.facts)] if run.facts.params else []
     _assign_epochs(run.entries)
     add_timeline(run, opened_at)
-    run.authority = -1 if prefix else 0
-    levels_up = 1 if folder in KERAS_FOLDERS else 0
+    if HPARAMS_FOLDER.fullmatch(folder) and run.facts.params:
+        # One writer may report many trials, each with parameters of its own.
+        run.job, run.authority = None, -1
+        return [run.reading(folder, levels_up=1)]
+    is_beside_others = _name_after_folder(run.entries, source)
+    run.authority = -1 if prefix or is_beside_others else 0
+    levels_up = 1 if folder in KERAS_FOLDERS or is_beside_others else 0
     return [run.reading(folder_name(source, levels_up), levels_up)]
+
+
+def _name_after_folder(entries: list[Entry], source: SourceFile) -> bool:
+    """`add_scalars("loss", {"train": ...})` writes the tag `loss` to a folder `loss_train`."""
+    (tag, *others), folder = entries[0].names, source.path.parent.name
+    key = folder.removeprefix(tag.replace("/", "_") + "_")
+    is_one_curve = not others and all(entry.names == (tag,) for entry in entries)
+    if not (is_one_curve and key != folder and LATER_FILE.search(source.path.name)):
+        return False
+    names = (f"{tag}/{key}",)
+    for entry in entries:
+        entry.names = names
+    return True
 
 
 def _events(stream: BinaryIO, warnings: list[str]) -> Iterator[Any]:
