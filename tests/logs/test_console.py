@@ -158,6 +158,23 @@ def test_hugging_face(tmp_path):
     assert (epochs(run), steps(run)[-1]) == ([(1, None), (2, None)], (4, 5))
 
 
+def fast_bar(step, rate):
+    return f"\r {step}%|## | {step}/100 [00:00<00:01, {rate}it/s]"
+
+
+def test_a_lagging_bar_gives_its_step_when_it_is_drawn_again(tmp_path):
+    text = fast_bar(0, "?") + "\r  \r{'loss': 3.0, 'epoch': 0.05}\n" + fast_bar(5, "80.00")
+    text += fast_bar(7, "69.49") + "\r  \r{'loss': 2.0, 'epoch': 0.2}\n" + fast_bar(20, "69.49")
+    assert series(read_text(tmp_path, text)[0], "loss") == [(5, 3), (20, 2)]
+
+
+@pytest.mark.parametrize("rates", [("69.49", "70.02"), (" 1.25", " 1.25")])
+def test_a_bar_that_has_moved_on_is_not_the_last_records(tmp_path, rates):
+    text = fast_bar(10, rates[0]) + "\n{'loss': 3.0, 'epoch': 0.1}\n"
+    text += fast_bar(20, rates[1]) + "\n{'loss': 2.0, 'epoch': 0.2}\n"
+    assert series(read_text(tmp_path, text)[0], "loss") == [(10, 3), (20, 2)]
+
+
 def test_dlio(tmp_path):
     (run,) = read_text(tmp_path, DLIO, "dlio.log")
     assert (run.facts.duration_s, run.facts.ranks, run.facts.samples) == (9, 2, 16)

@@ -16,6 +16,8 @@ from tracker.readers.source import SourceFile
 RECORD = re.compile(r"\{'(?:loss|train_runtime|eval_\w+)':[^{}]*\}")
 FIELD = re.compile(rf"'([^']+)': '?({NUMBER})'?(?=[,}}])")
 BAR = re.compile(r"\| (\d{1,12})/(\d{1,12}) \[")
+# A bar is drawn ten times a second at most, so at these rates it lags.
+FAST_RATE = re.compile(r", +(\?|\d\d+\.\d\d)it/s")
 BANNER = "***** Running training *****"
 PLAN = re.compile(
     r"\b(Num examples|Num Epochs|Instantaneous batch size per device|Total train batch size"
@@ -46,6 +48,8 @@ class _Training:
     # How far each progress bar has come, by its length. Evaluation has bars of its own.
     bars: dict[int, int] = field(default_factory=dict)
     bar_length: int | None = None
+    fast_rate: str | None = None
+    latest: Entry | None = None
 
     def is_left_by(self, entry: Entry) -> bool:
         if _identity(entry) in self.entries and "train_runtime" not in entry.names:
@@ -57,11 +61,24 @@ class _Training:
             return not math.isclose(runtime, known, rel_tol=0.05, abs_tol=2)
         return False
 
+    def advance(self, line: Line, step: int, total: int) -> None:
+        """Printing a record draws its bar again, at the true step but with the rate unchanged."""
+        self.bars.pop(total, None)
+        self.bars[total] = step
+        if total == (self.bar_length or total):
+            rate = found[1] if (found := FAST_RATE.search(line.text)) else None
+            is_redrawn = self.fast_rate == "?" or (rate and rate == self.fast_rate)
+            # The bar's carriage return leaves an empty line between them.
+            if self.latest and is_redrawn and line.number <= self.latest.line + 2:
+                self.latest.step = step
+            self.fast_rate, self.latest = rate, None
+
     def add(self, entry: Entry) -> None:
         if self.bar_length is None and self.bars:
             self.bar_length = self.params.get("max_steps") or next(reversed(self.bars))
         entry.step = self.bars.get(self.bar_length or 0)
         if self.entries.setdefault(_identity(entry), entry) is entry:
+            self.latest = entry
             self.closing = self.closing or closing_entry([entry])
             self.reached = max(self.reached, entry.epoch or 0)
 
@@ -89,9 +106,7 @@ class HuggingFace(Grammar):
                 params = self._trainings[-1].params
                 params.setdefault(PARAMETERS[found[1]], int(found[2].replace(",", "")))
         elif found := BAR.search(line.text):
-            bars = self._trainings[-1].bars
-            bars.pop(int(found[2]), None)
-            bars[int(found[2])] = int(found[1])
+            self._trainings[-1].advance(line, int(found[1]), int(found[2]))
         for record in RECORD.findall(line.text):
             self._hear_record(line, {name: float(v) for name, v in FIELD.findall(record)})
 
