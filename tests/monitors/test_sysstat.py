@@ -92,6 +92,7 @@ def test_mpstat_json_has_its_date_only_once(read):
     reading = read(json.dumps({"sysstat": {"hosts": [{"date": "03/15/24", "statistics": rows}]}}))
     assert values(reading, "busy_fraction") == [("cpu", 0.2)] * 2
     assert times(reading) == ["2024-03-15 23:59:59", "2024-03-16 00:00:00"]
+    assert reading.format == "mpstat"
 
 
 def test_iostat_text_is_named(read):

@@ -3,6 +3,7 @@ import math
 import pytest
 
 from tests import samples
+from tests.traces.making import profiler_job, span
 from tracker.reports import units
 from tracker.reports.findings import findings
 from tracker.store.writer import save_runs
@@ -35,6 +36,15 @@ def test_a_straggler_comes_first(warehouse, store, tmp_path):
         samples.rank_trace(tmp_path / "job", rank, world=4, forward_us=forward_us)
     warehouse.ingest(tmp_path / "job", run="job")
     assert findings_of(store, "job")[0] == "Rank 2 computes 1.5 times slower than its peers."
+
+
+def test_nested_host_operations_are_given_no_share(warehouse, store, tmp_path):
+    nested = [span("aten::linear", 0, 9000, "cpu_op"), span("aten::addmm", 500, 8000, "cpu_op")]
+    kernels = [span("gemm", 0, 9000), span("relu", 9000, 1000)]
+    warehouse.ingest(profiler_job(tmp_path / "cpu", nested), run="cpu")
+    warehouse.ingest(profiler_job(tmp_path / "gpu", kernels), run="gpu")
+    assert "The largest operation is aten::linear: 9 ms, in 1 call." in findings_of(store, "cpu")
+    assert "The largest operation is gemm: 90% of all work, in 1 call." in findings_of(store, "gpu")
 
 
 def test_a_failure_and_a_loss_that_diverged(store, make_run):

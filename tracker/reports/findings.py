@@ -55,12 +55,16 @@ def _stragglers(ask: Ask) -> Iterator[str]:
 def _steps(ask: Ask) -> Iterator[str]:
     for steps in ask("step_summary"):
         if steps["bubble_fraction"] is not None:
-            on_host = ask("rank_utilisation", "and basis = 'host' limit 1", "rank")
-            share = f"{percent(steps['bubble_fraction'])} of {'host' if on_host else 'GPU'} time"
+            where = "host" if _is_on_host(ask) else "GPU"
+            share = f"{percent(steps['bubble_fraction'])} of {where} time"
             cost = _part_of(steps["bubble_usd"], steps["cost_usd"])
             yield f"{share} is bubble{cost}."
         if median_s := steps["median_step_s"]:
             yield _pace(steps, median_s)
+
+
+def _is_on_host(ask: Ask) -> bool:
+    return bool(ask("rank_utilisation", "and basis = 'host' limit 1", "rank"))
 
 
 def _pace(steps: Row, median_s: float) -> str:
@@ -96,9 +100,12 @@ def _operations(ask: Ask) -> Iterator[str]:
         if top["phase"] is None and NOTABLE_FRACTION <= top["work_fraction"] < 1:
             # A kernel's name goes on to list its types and arguments.
             name = re.sub(r"^void |(?<=\w)[(<].*", "", top["name"] or "unnamed")
+            # Host operations nest, so the sum of all counts time more than once.
+            share = f"{percent(top['work_fraction'])} of all work"
+            amount = seconds(top["total_s"]) if _is_on_host(ask) else share
             yield (
                 f"The largest operation is {shortened(name, 70)}: "
-                f"{percent(top['work_fraction'])} of all work, in {counted(top['calls'], 'call')}."
+                f"{amount}, in {counted(top['calls'], 'call')}."
             )
 
 

@@ -68,7 +68,9 @@ def read(source: SourceFile) -> list[Reading]:
                 f"A sample is not as sysstat writes it ({error}). "
                 "Ingest the output of `iostat -o JSON -t` unchanged."
             ) from error
-    return [samples.reading(clock)]
+    reading = samples.reading(clock)
+    reading.format = "mpstat" if '"cpu-load"' in source.head_text else None
+    return [reading]
 
 
 def _field(document: str, name: str) -> str | None:
