@@ -30,7 +30,8 @@ class Reading:
     role: Role
     # Files of one folder and role that share this are one job. A context joins only its job.
     job: str | None = None
-    # The job's folder lies this many levels above the file's, as with checkpoint-500/.
+    # The job's folder lies this many levels above the file's, as with checkpoint-500/. A log that
+    # points up without a job joins the job there that is named like its format, if it is alone.
     levels_up: int = 0
     # The run's name, where the file's or the folder's would not do.
     name: str | None = None
