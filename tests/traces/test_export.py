@@ -50,3 +50,11 @@ def test_clocks_ranks_and_steps_can_be_chosen(warehouse, cli, tmp_path):
     assert optimizer_starts(steps="1,3", ranks=1) == [(1, 67_000), (1, 203_000)]
     refused = cli("export", "trace", "job", "-o", tmp_path / "out.json", "--steps", "7-9")
     assert (refused.exit_code, "Its steps are 1-3" in refused.stderr) == (1, True)
+
+
+def test_a_thread_without_a_name_gets_one(warehouse, tmp_path):
+    mark = {"ph": "i", "s": "g", "name": "Record Window End", "pid": "", "tid": "", "ts": START_US}
+    warehouse.ingest(profiler_job(tmp_path / "job", [span("gemm", 0, 1), mark]), run="job")
+    events = exported(warehouse.export_trace("job", tmp_path / "out.json"))
+    names = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
+    assert [names[event["tid"]] for event in of_type(events, "i")] == ["unnamed"]

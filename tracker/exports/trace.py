@@ -140,7 +140,8 @@ def _metadata(connection: Connection, run_id: str, ranks: list[int], label: str)
     )
     for lane in fetch_rows(connection, query, [run_id, ranks]):
         place = {"pid": lane["rank"], "tid": lane["position"]}
-        yield from _naming("thread", place, lane["label"], lane["position"])
+        # Perfetto counts an empty name as an import error.
+        yield from _naming("thread", place, lane["label"] or "unnamed", lane["position"])
 
 
 def _naming(what: str, place: Row, name: str, position: int) -> list[Row]:
