@@ -64,8 +64,12 @@ def _without_retellings(table: str, givers: list[Reading]) -> list[Reading]:
 
 def _tell_one_stretch(table: str, *pair: Account) -> bool:
     keys = [{row.get(_KEYS[table]) for row in _rows(account, table)} for account in pair]
+    return bool(keys[0] & keys[1]) or _have_a_loss_in_common(*pair)
+
+
+def _have_a_loss_in_common(*pair: Account) -> bool:
     losses = [opening_losses(r.tables.get("metrics", []) for r in account) for account in pair]
-    return bool(keys[0] & keys[1]) or share_a_loss(*losses, values=1)
+    return share_a_loss(*losses, values=1)
 
 
 def _one_row_per_key(record: RunRecord, table: str, givers: list[Reading]) -> list[Row]:

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from tracker.ingest.curves import opening_losses, share_a_loss
@@ -32,16 +31,21 @@ def warn_of_twins(logged_runs: list[RunRecord]) -> None:
             )
 
 
-def _neighbours(records: list[RunRecord]) -> Iterator[tuple[RunRecord, RunRecord]]:
-    """Pairs of runs under one folder, each the only one of its format there."""
-    folders: dict[object, dict[str, list[RunRecord]]] = defaultdict(lambda: defaultdict(list))
+def _neighbours(records: list[RunRecord]) -> list[tuple[RunRecord, RunRecord]]:
+    """Pairs of runs in a folder, or under it, each the only one of its format there."""
+    places: dict[object, dict[str, list[RunRecord]]] = defaultdict(lambda: defaultdict(list))
     for record in records:
         source = record.rows("sources")[0]
-        path = PurePosixPath(source["path"])
-        for key in [("in", path.parent), *path.parents[:FOLDER_LEVELS]]:
-            folders[key][source["format"]].append(record)
-    for formats in folders.values():
-        yield from itertools.combinations([r[0] for r in formats.values() if len(r) == 1], 2)
+        folders = PurePosixPath(source["path"]).parents[:FOLDER_LEVELS]
+        for place in [("in", folders[0]), *(("under", folder) for folder in folders)]:
+            places[place][source["format"]].append(record)
+    # A pair meets again under every folder above it.
+    pairs = {}
+    for formats in places.values():
+        only_of_their_format = [runs[0] for runs in formats.values() if len(runs) == 1]
+        for one, other in itertools.combinations(only_of_their_format, 2):
+            pairs[one.run_id, other.run_id] = one, other
+    return list(pairs.values())
 
 
 def _look_alike(*pair: RunRecord) -> bool:

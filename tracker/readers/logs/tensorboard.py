@@ -70,10 +70,11 @@ def read(source: SourceFile) -> list[Reading]:
 
 def _name_after_folder(entries: list[Entry], source: SourceFile) -> bool:
     """`add_scalars("loss", {"train": ...})` writes the tag `loss` to a folder `loss_train`."""
-    (tag, *others), folder = entries[0].names, source.path.parent.name
+    tag, folder = entries[0].names[0], source.path.parent.name
     key = folder.removeprefix(tag.replace("/", "_") + "_")
-    is_one_curve = not others and all(entry.names == (tag,) for entry in entries)
-    if not (is_one_curve and key != folder and LATER_FILE.search(source.path.name)):
+    if key == folder or not LATER_FILE.search(source.path.name):
+        return False
+    if any(entry.names != (tag,) for entry in entries):
         return False
     names = (f"{tag}/{key}",)
     for entry in entries:
