@@ -63,3 +63,16 @@ def test_a_job_resumed_in_another_format_adds_up(warehouse, ask, tmp_path):
     assert ask("select list(epoch order by epoch) from epochs") == [([1, 2, 3, 4, 5],)]
     losses = ask("select list(value order by epoch) from metrics where name = 'loss'")
     assert losses == [([0.9, 0.5, 0.25, 0.2, 0.1],)]
+
+
+@pytest.mark.parametrize(
+    ("losses", "first_epoch"),
+    [([0.2, 0.1], 3), ([0.9, 0.5, 0.25, 0.2], 0)],
+    ids=["resumed", "longer"],
+)
+def test_epochs_that_may_be_lost_are_pointed_out(warehouse, tmp_path, caplog, losses, first_epoch):
+    written(tmp_path / "job/train.log", KERAS)
+    history_csv(tmp_path / "job/history.csv", losses, first_epoch)
+    warehouse.ingest(tmp_path / "job", run="job")
+
+    assert "log are left out" in caplog.text

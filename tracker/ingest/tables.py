@@ -20,7 +20,7 @@ def merge_tables(record: RunRecord, readings: list[Reading]) -> None:
     for table in dict.fromkeys(name for reading in readings for name in reading.tables):
         givers = [reading for reading in readings if len(reading.tables.get(table, ()))]
         if table in _KEYS and len(givers) > 1:
-            givers = _without_retellings(table, strongest(givers))
+            givers = _without_retellings(record, table, strongest(givers))
             merged: list[Rows] = [_one_row_per_key(record, table, givers)]
         elif table == "metrics":
             merged = _one_curve_per_name(_accounts(givers))
@@ -49,15 +49,21 @@ def _count(account: Account, table: str) -> tuple[int, int]:
     return sum(row.get("duration_s") is not None for row in rows), len(rows)
 
 
-def _without_retellings(table: str, givers: list[Reading]) -> list[Reading]:
+def _without_retellings(record: RunRecord, table: str, givers: list[Reading]) -> list[Reading]:
     """One format tells each stretch of training: Keras prints from epoch 1 but saves from 0."""
     accounts = _accounts(givers)
     if len(accounts) == 1:
         return givers
     kept: list[Account] = []
     for account in sorted(accounts, key=lambda account: _count(account, table), reverse=True):
-        if not any(_tell_one_stretch(table, account, fuller) for fuller in kept):
+        fuller = next((other for other in kept if _tell_one_stretch(table, account, other)), None)
+        if fuller is None:
             kept.append(account)
+        elif table == "epochs" and _may_tell_more(account, fuller):
+            record.warnings.append(
+                f"The epochs of its {account[0].format} log are left out, since they overlap its "
+                f"{fuller[0].format} log's, but may hold more. Ingest it alone to keep them."
+            )
     chosen = {id(reading) for account in kept for reading in account}
     return [giver for giver in givers if id(giver) in chosen]
 
@@ -65,6 +71,12 @@ def _without_retellings(table: str, givers: list[Reading]) -> list[Reading]:
 def _tell_one_stretch(table: str, *pair: Account) -> bool:
     keys = [{row.get(_KEYS[table]) for row in _rows(account, table)} for account in pair]
     return bool(keys[0] & keys[1]) or _have_a_loss_in_common(*pair)
+
+
+def _may_tell_more(account: Account, kept: Account) -> bool:
+    """Equal epoch numbers alone prove nothing: a job may have resumed there."""
+    is_longer = len(_rows(account, "epochs")) > len(_rows(kept, "epochs"))
+    return is_longer or not _have_a_loss_in_common(account, kept)
 
 
 def _have_a_loss_in_common(*pair: Account) -> bool:
