@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,15 @@ settings.load_profile("seeded")
 
 pytest_plugins = ["tests.prefect_server"]
 
-SHARED = Path(__file__).parents[2] / "shared"
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_MODE": "offline",
+}
 
 
 def pytest_collection_finish():
@@ -78,6 +87,29 @@ def shared():
 @pytest.fixture(scope="session")
 def corpus(shared):
     return shared / "corpus"
+
+
+@pytest.fixture(scope="session")
+def training_python():
+    """Runs a script with the real PyTorch, MLflow and the like, and returns what it printed."""
+    python = ROOT / ".venv-training/bin/python"
+    if not python.exists():
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("needs PyTorch, Transformers, Lightning, MLflow and W&B: run `make training`")
+
+    def run(*arguments, env=None, check=True, **options):
+        done = subprocess.run(
+            [python, *map(str, arguments)],
+            env=os.environ | NO_TELEMETRY | {"PYTHONPATH": str(ROOT)} | (env or {}),
+            capture_output=True,
+            text=True,
+            **options,
+        )
+        assert not (check and done.returncode), done.stdout + done.stderr
+        return done.stdout
+
+    run.python = python
+    return run
 
 
 @pytest.fixture

@@ -18,7 +18,16 @@ if TYPE_CHECKING:
 Row: TypeAlias = dict[str, Any]
 Rows: TypeAlias = "list[Row] | pa.Table"
 Status: TypeAlias = Literal["running", "finished", "failed", "incomplete"]
-Maker: TypeAlias = Literal["ingest", "sweep", "plan", "simulate", "start_run"]
+Cause: TypeAlias = Literal[
+    "preempted",
+    "time_limit",
+    "out_of_memory",
+    "collective_timeout",
+    "node_failure",
+    "cancelled",
+    "error",
+]
+Maker: TypeAlias = Literal["ingest", "sweep", "plan", "simulate", "advise", "start_run"]
 
 NS_PER_S = 10**9
 
@@ -34,6 +43,14 @@ class Facts:
     duration_s: float | None = None
     ranks: int | None = None
     samples: int | None = None
+    tokens: int | None = None
+    # Means over the logged steps, where the log states them. `mfu` is a fraction.
+    tokens_per_gpu_s: float | None = None
+    mfu: float | None = None
+    gpus: int | None = None
+    gpu_name: str | None = None
+    # The scheduler's. One that has a price stands for the machine type.
+    partition: str | None = None
     instance_type: str | None = None
     instance_count: int | None = None
     spot: bool | None = None

@@ -40,7 +40,7 @@ class PricesMethods(WarehouseBase):
 
         Runs that had no price get one. The others keep theirs, unless `reprice` is set.
         """
-        from tracker.ingest.price_lists import set_price
+        from tracker.upkeep.price_lists import set_price
 
         entry = {
             "instance_type": instance,
@@ -56,7 +56,7 @@ class PricesMethods(WarehouseBase):
 
     def import_prices(self, path: str | Path, *, reprice: bool = False) -> int:
         """Add the rows of a CSV file, each as `set_price` would. Returns how many there were."""
-        from tracker.ingest.price_lists import import_prices
+        from tracker.upkeep.price_lists import import_prices
 
         return import_prices(self._store(), Path(path).expanduser(), reprice)
 

@@ -6,10 +6,10 @@ from functools import cache
 from importlib.metadata import entry_points
 
 from tracker.errors import BadFileError
-from tracker.readers.reading import Reader, Reading
-from tracker.readers.source import SourceFile
+from tracker.readers.reading import Extract, Reader, Reading
+from tracker.readers.source import Bookmark, SourceFile
 
-__all__ = ["BadFileError", "Reader", "Reading", "SourceFile"]
+__all__ = ["BadFileError", "Bookmark", "Extract", "Reader", "Reading", "SourceFile"]
 
 ENTRY_POINT_GROUP = "tracker.readers"
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from xopen import xopen
 
@@ -17,6 +17,18 @@ from tracker import limits
 from tracker.errors import BadFileError
 
 HEAD_BYTES = 64 * 2**10
+PIECE_BYTES = 16 * 2**20
+
+
+class Bookmark(NamedTuple):
+    """Where a reader stopped in a file that is only ever appended to."""
+
+    # In decompressed bytes. Every row from before it has been given, and none from after it.
+    offset: int
+    # What the reader needs in order to carry on. It must survive a trip through JSON.
+    state: Any
+    # It stopped because it had read `piece_bytes`, and is to be called again at once.
+    has_more: bool = False
 
 
 @dataclass
@@ -29,11 +41,19 @@ class SourceFile:
     scratch: Path
     # The warehouse's settings.toml.
     settings: Mapping[str, Any] = field(default_factory=dict)
+    # One that this reader gave for this file. Its first reading then continues the one that had
+    # the bookmark: `metrics`, `logged_steps` and `device_samples` hold only the new rows, and all
+    # else is complete. With no readings, the file is read again from its start.
+    bookmark: Bookmark | None = None
+    # A reader that gives bookmarks stops after about this much, which bounds its memory.
+    piece_bytes: int = PIECE_BYTES
 
     @contextmanager
-    def open(self) -> Iterator[BinaryIO]:
+    def open(self, offset: int = 0) -> Iterator[BinaryIO]:
         """The decompressed bytes. A compressed file that was cut off ends in EOFError."""
         with self.location.open("rb") as stored, xopen(stored, "rb", threads=0) as expanded:
+            if offset:
+                expanded.seek(offset)
             yield io.BufferedReader(_Limited(expanded, stored))
 
     @cached_property

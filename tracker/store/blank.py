@@ -37,7 +37,7 @@ def copy_to_cache(layout: Layout) -> None:
 def _cached(layout: Layout) -> Path:
     # Path.home() raises RuntimeError for a user who has none.
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "training-tracker"
-    code = checksum([*schema.MIGRATIONS.glob("versions/*.py"), *Path(__file__).parent.glob("*.py")])
+    code = checksum([*schema.MIGRATIONS.glob("*/*.py"), *Path(__file__).parent.glob("*.py")])
     return folder / f"{Publication.due(layout).edition} {duckdb.__version__} {code}.duckdb"
 
 

@@ -48,6 +48,12 @@ class Run(RunTable, table=True):
     duration_s: MaybeReal
     ranks: MaybeInt
     samples: MaybeInt
+    tokens: MaybeInt
+    tokens_per_gpu_s: MaybeReal
+    mfu: MaybeReal
+    gpus: MaybeInt
+    gpu_name: str | None
+    partition: str | None
     instance_type: str | None
     instance_count: MaybeInt
     spot: bool | None
