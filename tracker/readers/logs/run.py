@@ -1,4 +1,4 @@
-"""One run as a log tells it, and its conversion to a Reading."""
+"""One launch as a log tells it, and its conversion to a Reading."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tracker import limits
 from tracker.readers.logs.entries import Entry, metric_table
 from tracker.readers.reading import Clock, Reading
-from tracker.records import NS_PER_S, Facts, Row, Rows
+from tracker.records import NS_PER_S, Cause, Facts, Row, Rows
 
 
 class Steps(NamedTuple):
@@ -43,6 +43,18 @@ class LogRun:
     phases: list[Row] = field(default_factory=list)
     steps: list[Steps] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # These go to the Reading as they are, and are explained there.
+    experiment: str | None = None
+    run_key: str | None = None
+    job_id: str | None = None
+    process: str | None = None
+    first_step: int | None = None
+    last_step: int | None = None
+    cause: Cause | None = None
+    message: str | None = None
+    is_official: bool = False
+    samples_before: int | None = None
+    tokens_before: int | None = None
 
     def add_epoch(self, epoch: int, seconds: float | None, started_at: int | None = None) -> None:
         self.epochs.append({"epoch": epoch, "started_at": started_at, "duration_s": seconds})
@@ -84,6 +96,17 @@ class LogRun:
             facts=self.facts,
             tables=self._tables(),
             warnings=self.warnings,
+            experiment=self.experiment,
+            run_key=self.run_key,
+            job_id=self.job_id,
+            process=self.process,
+            first_step=self.first_step,
+            last_step=self.last_step,
+            cause=self.cause,
+            message=self.message,
+            is_official=self.is_official,
+            samples_before=self.samples_before,
+            tokens_before=self.tokens_before,
         )
 
     def _timed_seconds(self) -> float | None:
