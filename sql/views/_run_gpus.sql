@@ -1,4 +1,24 @@
--- Each run's GPUs: how many, and the dense 16-bit peak of one in FLOP/s. NULL where unknown.
-select r.run_id, coalesce(r.gpus, i.gpus * r.instance_count, r.ranks) as gpus, null::double as peak_flops
-from _runs as r
-left join instances as i using (instance_type)
+-- Each run's GPUs: how many, their kind, and the dense 16-bit peak of one in FLOP/s. NULL where
+-- unknown.
+with named as (
+    select
+        r.run_id,
+        coalesce(
+            r.gpus, i.gpus * r.instance_count, r.ranks, _size(s.given['gpus']), i.gpus
+        ) as gpus,
+        coalesce(r.gpu_name, i.gpu_name, s.given['gpu']) as gpu_name,
+        i.gpu_memory_gib,
+        i.gpus as gpus_per_machine,
+        i.network_gbps
+    from store.runs as r
+    left join instances as i on lower(i.instance_type) = lower(r.instance_type)
+    left join _run_settings as s using (run_id)
+),
+
+typed as (
+    select *, _gpu_type(gpu_name, gpu_memory_gib) as gpu from named
+)
+
+select typed.*, t.peak_tflops * 1e12 as peak_flops
+from typed
+left join gpu_types as t using (gpu)

@@ -106,10 +106,23 @@ def _describe(error: OSError) -> str:
     )
 
 
+def _was_interrupted(error: BaseException | None, kinds: tuple[type, ...]) -> bool:
+    """Whether Ctrl-C is behind an error. DuckDB can report it as a bare RuntimeError."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, kinds) or (
+            isinstance(error, RuntimeError) and str(error) == "Query interrupted"
+        ):
+            return True
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return False
+
+
 def _explain_database_error(error: Exception) -> None:
     import duckdb
 
-    if isinstance(error.__cause__ or error, KeyboardInterrupt | duckdb.InterruptException):
+    if _was_interrupted(error, (KeyboardInterrupt, duckdb.InterruptException)):
         raise click.Abort from error
     if isinstance(error, duckdb.Error) and not os.environ.get("TRACKER_DEBUG"):
         raise click.ClickException(

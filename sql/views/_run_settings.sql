@@ -1,0 +1,37 @@
+-- Each run's parameters that bear on its layout, as a map from the names in `_setting_names` to
+-- text. Parameters may be nested or flattened, under sections such as `model` or `parallelism`.
+with leaves as (
+    select
+        run_id,
+        trim(regexp_replace(lower(leaf.fullkey), '[^a-z0-9]+', '_', 'g'), '_') as name,
+        leaf.value ->> '$' as value
+    from store.runs, json_tree(params) as leaf
+    where leaf.type not in ('OBJECT', 'NULL')
+),
+
+named as (
+    select
+        run_id,
+        value,
+        length(name) as name_length,
+        unnest([name, regexp_replace(
+            name,
+            '^((args|cfg|config|deepspeed|ds|hparams|job|model|parallelism|text|tokens|train|trainer|training)_)+',
+            ''
+        )]) as name
+    from leaves
+    -- Negative sizes stand for "whatever is left".
+    where lower(value) not in ('', 'none', 'null', '[]', '-1') or name like '%shard_degree'
+        or name like '%checkpoint_mode' or name = 'recompute'
+),
+
+chosen as (
+    select run_id, setting, arg_min(value, (preference, name_length)) as value
+    from named
+    join _setting_names using (name)
+    group by run_id, setting
+)
+
+select run_id, map(list(setting), list(value)) as given
+from chosen
+group by run_id

@@ -1,0 +1,65 @@
+-- Each run's model, and how it and the batch were split over the GPUs.
+with degrees as (
+    select
+        s.*,
+        coalesce(_size(given['tp']), 1) as tp,
+        coalesce(_size(given['pp']), 1) as pp,
+        coalesce(_size(given['cp']), 1) as cp,
+        coalesce(
+            _size(given['dp']),
+            _size(given['dp_shards']) * coalesce(_size(given['dp_replicas']), 1),
+            -- The GPUs that a job used may be fewer than its machines have.
+            nullif(coalesce(
+                r.gpus, _size(given['gpus']), r.ranks, (i.gpus * coalesce(r.instance_count, 1))::bigint
+            ) // (tp::hugeint * pp * cp), 0)::bigint
+        ) as dp,
+        given['dp_shards'] is not null or given['local_batch_size'] is not null as is_torchtitan,
+        coalesce(
+            _size(given['microbatch_size']),
+            if(pp > 1 and is_torchtitan, coalesce(_size(given['pipeline_microbatch_size']), 1), null),
+            _size(given['local_batch_size'])
+        ) as microbatch_size
+    from _run_shapes as s
+    join store.runs as r using (run_id)
+    left join instances as i on lower(i.instance_type) = lower(r.instance_type)
+)
+
+select
+    * exclude (is_torchtitan),
+    coalesce(
+        _size(given['global_batch_size']),
+        -- Hugging Face has a `train_batch_size` too, which is one device's.
+        if(_size(given['deepspeed_microbatch_size']) > 0, _size(given['deepspeed_batch_size']), null),
+        _size(given['local_batch_size']) * dp,
+        _size(microbatch_size::double * _size(given['accumulation']) * dp)
+    ) as global_batch_size,
+    if(pp = 1, 1, coalesce(
+        _size(given['virtual_stages']),
+        nullif(layers // (pp * _size(given['layers_per_stage'])), 0),
+        if(given['pipeline_schedule'] ilike '%interleaved%', 2, 1)
+    )) as virtual_stages,
+    case
+        when try_cast(given['zero_stage'] as double) in (0, 1, 2, 3)
+            then try_cast(given['zero_stage'] as double)::bigint
+        when given['fsdp'] ilike '%grad_op%' then 2
+        when is_torchtitan and given['dp_shards'] = '1' then 0
+        when is_torchtitan or given['fsdp'] ilike '%_shard%' and given['fsdp'] not ilike '%no_shard%'
+            or _switch(given['fsdp'])
+            then if(lower(given['reshard']) in ('never', 'false'), 2, 3)
+        when _switch(given['distributed_optimizer']) then 1
+        else 0
+    end as zero_stage,
+    coalesce(_switch(given['sequence_parallel']), is_torchtitan and tp > 1) as sequence_parallel,
+    case
+        when lower(given['recompute']) in ('none', 'selective', 'full') then lower(given['recompute'])
+        when coalesce(_switch(given['recompute']), _switch(given['checkpointing'])) then 'full'
+        else 'none'
+    end as recompute,
+    coalesce(
+        _switch(given['flash_attention']),
+        not regexp_matches(lower(given['attention']), 'eager|unfused|local'),
+        nullif(given['transformer_impl'] = 'transformer_engine', false),
+        _switch(given['uses_flash']),
+        given['early_megatron'] is null
+    ) as flash_attention
+from degrees
