@@ -6,6 +6,7 @@
 -- instance_type: its machine type, as the spec gives it.
 -- peak_microbatches: the most microbatches that it holds at once.
 -- sync_s: the seconds that it takes to exchange gradients with the rest of its stage.
+-- model_stages: a list of the model's chunks that it holds under a fixed order, as PyTorch numbers them.
 select
     r.run_id,
     r.experiment,
@@ -17,6 +18,7 @@ select
     p.location,
     p.instance_type,
     p.peak_microbatches,
-    p.sync_s
+    p.sync_s,
+    p.model_stages::integer[] as model_stages
 from store.placements as p
 join _runs as r using (run_id)

@@ -1,5 +1,6 @@
 -- One row per schedule run: planned, simulated or read from a schedule file.
--- strategy: baseline, topology-blind, collision-unaware or collision-aware, or a fixed order's name.
+-- strategy: baseline, topology-blind, collision-unaware or collision-aware, or a fixed order's name,
+--   which is best for one that was searched for and custom for one given pass by pass.
 -- microbatches: how many an iteration has, over all first-stage nodes.
 -- pipeline_s: seconds until the last backward pass ends, by Tracker's simulator.
 -- sync_s: seconds of the slowest gradient exchange. NULL for a file, which gives no gradient size.
@@ -18,6 +19,8 @@
 -- seed: the search's random seed.
 -- evaluations: the effort that the search took.
 -- plan_id: shared by the runs that one plan, simulation or file gave.
+-- chunks: the most stages of the model that one rank holds. NULL for routes.
+-- order_key: equal for fixed orders with the same passes, whatever their names.
 select
     r.run_id,
     r.experiment,
@@ -42,7 +45,9 @@ select
     s.objective,
     r.seed,
     s.evaluations,
-    s.plan_id
+    s.plan_id,
+    s.chunks,
+    s.order_key
 from store.schedules as s
 join _runs as r using (run_id)
 left join steps as step using (run_id)

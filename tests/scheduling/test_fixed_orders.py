@@ -7,7 +7,7 @@ import pytest
 from tracker.errors import TrackerError
 from tracker.planning.verdict import verdict
 from tracker.scheduling.fixed_order import simulate_fixed_order
-from tracker.scheduling.orders import tasks_of
+from tracker.scheduling.named_orders import named_order
 from tracker.scheduling.problem import build_problem
 from tracker.scheduling.spec import Spec
 
@@ -32,10 +32,6 @@ def simulate(order, *shape, **keys):
     return simulate_fixed_order(problem(order, *shape, **keys), order)
 
 
-def written(tasks):
-    return " ".join(f"{task.phase[0].upper()}{task.microbatch + 1}" for task in tasks)
-
-
 @pytest.mark.parametrize("order", ["gpipe", "1f1b"])
 @pytest.mark.parametrize("barrier", [False, True])
 def test_gpipe_and_1f1b_have_the_textbook_bubble(order, barrier):
@@ -57,12 +53,12 @@ def test_zb_h1_has_the_published_bubble(weight_s):
 
 
 def test_the_sequences_are_the_published_ones():
-    assert written(tasks_of("gpipe", 1, 4, 3, 1)) == "F1 F2 F3 B1 B2 B3"
-    assert written(tasks_of("1f1b", 1, 4, 5, 1)) == "F1 F2 F3 B1 F4 B2 F5 B3 B4 B5"
-    assert written(tasks_of("zero-bubble", 1, 2, 3, 1)) == "F1 B1 F2 B2 W1 F3 B3 W2 W3"
-    last = tasks_of("interleaved", 1, 2, 4, 2)
-    assert written(last) == "F1 F2 F1 B1 F2 B2 F3 B1 F4 B2 F3 B3 F4 B4 B3 B4"
-    assert [task.chunk for task in last] == [0, 0, 1, 1, 1, 1, 0, 0, 0, 0, 1, 1, 1, 1, 0, 0]
+    assert named_order("gpipe", 4, 3).lines()[1] == "1F0 1F1 1F2 1B0 1B1 1B2"
+    assert named_order("1f1b", 4, 5).lines()[1] == "1F0 1F1 1F2 1B0 1F3 1B1 1F4 1B2 1B3 1B4"
+    assert named_order("zero-bubble", 2, 3).lines()[1] == "1F0 1I0 1F1 1I1 1W0 1F2 1I2 1W1 1W2"
+    assert named_order("interleaved", 2, 4, 2).lines()[1] == (
+        "1F0 1F1 3F0 3B0 3F1 3B1 1F2 1B0 1F3 1B1 3F2 3B2 3F3 3B3 1B2 1B3"
+    )
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ class PlanningMethods(WarehouseBase):
         prefect: bool = False,
         dask: str | None = None,
     ) -> pd.DataFrame:
-        """Search for a placement and routes, and store a run for each of the four strategies.
+        """Search for a placement and routes, or for the best order, and store them as runs.
 
         `set` changes keys of the spec, as in `{"pipeline.memory": 2}`. Every point of the spec's
         `[matrix]` is planned with every seed. Returns the new runs, quickest first.
@@ -51,7 +51,7 @@ class PlanningMethods(WarehouseBase):
         return self._run_grid(simulation_jobs(self._store(), source, set or {}), prefect, dask)
 
     def export_schedule(self, ref: str, output: str | Path) -> Path:
-        """Write a version's latest plan, or a run's plan, as a SkipPipe schedule file."""
+        """Write an order as PyTorch's schedule file (.csv), or routes as SkipPipe's (.json)."""
         from tracker.exports.schedule import export_schedule
 
         return export_schedule(self._store(), ref, Path(output))

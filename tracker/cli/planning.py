@@ -60,13 +60,15 @@ dask_option = click.option(
 @format_option
 @pass_warehouse
 def plan(warehouse: Warehouse, spec: str, output_format: str, **options: Any) -> None:
-    """Search for the quickest placement and routes of a pipeline.
+    """Search for the quickest order of passes, or placement and routes, of a pipeline.
 
-    It stores the spec as a version, with a run for each of four strategies: baseline,
-    topology-blind, collision-unaware and collision-aware. The first plan also compiles the search.
+    It stores the spec as a version. With pipeline.order=best, that has a run named best beside
+    the named orders. Otherwise it has four: baseline, topology-blind, collision-unaware and
+    collision-aware. The first plan also compiles the search.
 
     \b
-    Example: tracker plan examples/geo-18-nodes.toml --set search.objective=pipeline
+    Examples: tracker plan examples/1f1b.toml --set pipeline.order=best --set pipeline.chunks=2
+              tracker plan examples/geo-18-nodes.toml --set search.objective=pipeline
     """
     _print_runs(lambda: warehouse.plan(spec, **options), PLAN_COLUMNS, output_format)
 
@@ -81,8 +83,9 @@ def plan(warehouse: Warehouse, spec: str, output_format: str, **options: Any) ->
 def simulate(warehouse: Warehouse, source: str, output_format: str, **options: Any) -> None:
     """Time a fixed order, or a stored schedule in a changed world.
 
-    A SPEC gives pipeline.order: gpipe, 1f1b, interleaved or zero-bubble. A REF keeps its placement
-    and routes while --set changes the nodes or the links.
+    A SPEC gives pipeline.order: gpipe, 1f1b, interleaved, zero-bubble, interleaved-zero-bubble,
+    zbv, or a PyTorch schedule file. A REF keeps its order, or its placement and routes, while
+    --set changes the nodes or the links.
 
     \b
     Examples: tracker simulate examples/1f1b.toml --set pipeline.microbatches=32
@@ -93,13 +96,14 @@ def simulate(warehouse: Warehouse, source: str, output_format: str, **options: A
 
 @click.command("schedule")
 @click.argument("ref")
-@click.option("--output", "-o", metavar="FILE", required=True, help="The JSON file to write.")
+@click.option("--output", "-o", metavar="FILE", required=True, help="The .csv or .json to write.")
 @pass_warehouse
 def export_schedule(warehouse: Warehouse, ref: str, output: str) -> None:
-    """Write a version's latest plan as a SkipPipe schedule file.
+    """Write an order for PyTorch (.csv), or a plan's routes for SkipPipe (.json).
 
     \b
-    Example: tracker export schedule geo-18-nodes --output schedule.json
+    Examples: tracker export schedule two-sites/best --output order.csv
+              tracker export schedule geo-18-nodes --output schedule.json
     """
     click.echo(warehouse.export_schedule(ref, output))
 

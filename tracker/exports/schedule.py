@@ -1,26 +1,51 @@
-"""A stored plan as the JSON file that SkipPipe's trainer reads."""
+"""A stored plan as a file that a trainer reads: PyTorch's CSV, or SkipPipe's JSON."""
 
 import json
 from pathlib import Path
 
 from tracker.errors import TrackerError
-from tracker.planning.stored import latest_plan
+from tracker.planning.stored import StoredPlan, latest_plan
 from tracker.scheduling.matching import with_matched_columns
+from tracker.scheduling.named_orders import BEST, named_order
+from tracker.scheduling.order_file import order_csv, parse_order
 from tracker.scheduling.problem import build_problem
-from tracker.scheduling.routed import BASELINE
+from tracker.scheduling.routed import BASELINE, STRATEGIES
 from tracker.scheduling.schedule_file import schedule_document
-from tracker.scheduling.spec import Spec
+from tracker.scheduling.spec import PipelineSpec, Spec
 from tracker.specs import validated
 from tracker.store import Store
 
 
 def export_schedule(store: Store, ref: str, output: Path) -> Path:
     stored = latest_plan(store, ref)
+    write = _pytorch_text if output.suffix.lower() == ".csv" else _skippipe_text
+    text = write(stored, ref)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.write_text(text, encoding="utf-8")
+    return output
+
+
+def _pytorch_text(stored: StoredPlan, ref: str) -> str:
+    named = [kept for kept in stored.schedules if kept.run_id in stored.named]
+    kept = next((kept for kept in named if kept.strategy == BEST), named[0])
+    if kept.strategy in STRATEGIES:
+        raise TrackerError(
+            f"{ref} has routes, and a PyTorch schedule holds an order. Export it as .json, or "
+            "search for an order with `tracker plan SPEC --set pipeline.order=best`."
+        )
+    pipeline = validated(PipelineSpec, stored.spec["pipeline"], ref)
+    order = kept.order() or parse_order(pipeline.order or [])
+    if isinstance(order, str):
+        order = named_order(order, len(kept.placement), pipeline.microbatches, pipeline.chunks)
+    return order_csv(order)
+
+
+def _skippipe_text(stored: StoredPlan, ref: str) -> str:
     routed = [kept for kept in stored.schedules if kept.lanes]
     if not routed:
         raise TrackerError(
-            f"{ref} has no routes, which is what a schedule file holds. Make them with "
-            "`tracker plan`, or see this run with `tracker export trace`."
+            f"{ref} has no routes, which is what a SkipPipe file holds. Make them with "
+            "`tracker plan`, or export this run's order to a file that ends in .csv."
         )
     problem = build_problem(validated(Spec, stored.spec, ref))
     if problem.route_length == 1:
@@ -34,7 +59,4 @@ def export_schedule(store: Store, ref: str, output: Path) -> Path:
     if skipping and not problem.placement_is_fixed:
         # The file's baseline runs down the columns, whose order is nothing to the other strategies.
         placement = with_matched_columns(placement, problem.delays)
-    document = schedule_document(problem, placement, lanes_of)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
-    return output
+    return json.dumps(schedule_document(problem, placement, lanes_of), indent=2) + "\n"

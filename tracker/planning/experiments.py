@@ -14,6 +14,7 @@ from tracker.planning.stored import latest_plan
 from tracker.progress import progress
 from tracker.provenance import provenance
 from tracker.records import RunRecord
+from tracker.scheduling.named_orders import BEST
 from tracker.scheduling.outcome import Outcome
 from tracker.scheduling.routed import STRATEGIES
 from tracker.store import Store
@@ -40,14 +41,15 @@ def simulation_jobs(store: Store, source: str | Path, settings: Mapping[str, Any
         return [Job(point, "simulate") for point in points_of_file(Path(source), settings)]
     stored = latest_plan(store, source)
     named = [kept for kept in stored.schedules if kept.run_id in stored.named]
-    routed = [kept for kept in named if kept.lanes]
-    if not routed and named[0].strategy in STRATEGIES:
+    was_searched = stored.spec["pipeline"].get("order") == BEST
+    decided = [kept for kept in named if kept.lanes or (was_searched and kept.order())]
+    if not decided and named[0].strategy in STRATEGIES:
         raise TrackerError(f"{source} has a reported time but no routes. Name another run.")
     reordered = "pipeline.order" in settings or "matrix.pipeline.order" in settings
     if reordered:  # a fixed order takes the place of the routes
-        routed = []
+        decided = []
     return [
-        Job(point, "simulate", routed) for point in points_of(stored.spec, source, [], settings)
+        Job(point, "simulate", decided) for point in points_of(stored.spec, source, [], settings)
     ]
 
 

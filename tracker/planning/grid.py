@@ -8,6 +8,7 @@ from typing import Any
 
 from tracker.errors import TrackerError
 from tracker.planning.links import load_links
+from tracker.planning.order_files import load_order
 from tracker.planning.settings import complete_spec
 from tracker.scheduling.spec import Spec
 from tracker.specs import expand_matrix, load_toml, validated
@@ -44,6 +45,7 @@ def points_of(
 ) -> list[Point]:
     """A setting outranks the matrix, and one named `matrix.KEY` adds to it."""
     document, settings = dict(document), _flattened(settings)
+    typed = {key.removeprefix("matrix.") for key in settings}
     matrix = _flattened({"matrix": document.pop("matrix", {})})
     matrix |= {key: settings.pop(key) for key in list(settings) if key.startswith("matrix.")}
     axes = {key.removeprefix("matrix."): values for key, values in matrix.items()}
@@ -57,13 +59,16 @@ def points_of(
             raise TrackerError(f"{where}: give matrix.{key} a list of one or more values.")
 
     # A file that is named on the command line is looked for in the current folder first.
-    folders = [Path(), *folders] if "cluster.links" in settings else folders
-    links = cache(lambda name: load_links(name, folders or [Path()]))
+    def folders_for(key: str) -> list[Path]:
+        return [Path(), *folders] if key in typed or not folders else folders
+
+    links = cache(lambda name: load_links(name, folders_for("cluster.links")))
+    orders = cache(lambda name: load_order(name, folders_for("pipeline.order")))
     points = []
     for varied in expand_matrix(axes):
         seed = _checked_seed(varied.pop("seed"))
         changes = settings | varied
-        spec = validated(Spec, complete_spec(document, changes, links), where)
+        spec = validated(Spec, complete_spec(document, changes, links, orders), where)
         points.append(Point(spec, seed, changes))
     return points
 

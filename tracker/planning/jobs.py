@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 class Job:
     point: Point
     made_by: Literal["plan", "simulate"]
-    # The routed schedules to simulate.
+    # The stored schedules to simulate.
     kept: list[Kept] = field(default_factory=list)
 
 

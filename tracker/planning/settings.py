@@ -1,4 +1,4 @@
-"""Applies settings to a spec, and puts the contents of presets and link tables in it."""
+"""Applies settings to a spec, and puts the contents of presets and named files in it."""
 
 import copy
 import re
@@ -26,7 +26,10 @@ _REPLACES = {
 
 
 def complete_spec(
-    document: Document, settings: Document, links: Callable[[str], Links]
+    document: Document,
+    settings: Document,
+    links: Callable[[str], Links],
+    orders: Callable[[str], str | list[str]],
 ) -> Document:
     fine = {key for key in settings if _ONE_LINK.fullmatch(key) or _ONE_NODE.fullmatch(key)}
     whole = {key: value for key, value in settings.items() if key not in fine}
@@ -36,6 +39,8 @@ def complete_spec(
         _fill_from_preset(cluster, _node_count(document))
     if isinstance(cluster.get("links"), str):
         cluster["links"] = copy.deepcopy(links(cluster["links"]))
+    if isinstance((pipeline := _section(document, "pipeline")).get("order"), str):
+        pipeline["order"] = orders(pipeline["order"])
     for key, value in settings.items():
         if match := _ONE_LINK.fullmatch(key):
             _link(cluster, match[1])[match[2]] = value

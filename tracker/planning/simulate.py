@@ -2,7 +2,7 @@
 
 from tracker.errors import TrackerError
 from tracker.planning.stored import Kept
-from tracker.scheduling.fixed_order import simulate_fixed_order
+from tracker.scheduling.ordered import ordered_outcome
 from tracker.scheduling.outcome import Outcome
 from tracker.scheduling.problem import Problem
 from tracker.scheduling.routed import AWARE, BASELINE, routed_outcome
@@ -10,23 +10,14 @@ from tracker.scheduling.shape import skipping_shape
 
 
 def fixed_order_outcome(problem: Problem) -> Outcome:
-    pipeline = problem.spec.pipeline
-    if pipeline.order is None:
-        raise TrackerError(
-            "The spec has no schedule to simulate. Give pipeline.order (gpipe, 1f1b, interleaved "
-            "or zero-bubble), or search for routes with `tracker plan`."
-        )
-    timeline = simulate_fixed_order(problem, pipeline.order)
-    peak, broken = max(timeline.peak_held), []
-    if pipeline.memory is not None and peak > pipeline.memory:
-        node = timeline.peak_held.index(peak)
-        broken.append(f"node {node} holds {peak:g} microbatches, over {pipeline.memory}")
-    return Outcome(problem, pipeline.order, timeline, broken_rules=broken)
+    return ordered_outcome(problem)
 
 
 def kept_outcome(problem: Problem, kept: Kept) -> Outcome:
+    if not kept.lanes:
+        return ordered_outcome(problem, kept.order(), kept.strategy)
     shape, sizes = skipping_shape(problem), [len(stage) for stage in kept.placement]
-    lanes = kept.lanes or []
+    lanes = kept.lanes
     starters = min(sizes) if kept.strategy == BASELINE else sizes[0]
     route_length = len(sizes) if kept.strategy == BASELINE else shape.route_length
     changed = {

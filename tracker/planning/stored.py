@@ -6,6 +6,9 @@ from typing import Any
 
 from tracker.errors import TrackerError
 from tracker.scheduling.lanes import Routes
+from tracker.scheduling.named_orders import NAMES, OrderName
+from tracker.scheduling.order_file import parse_order
+from tracker.scheduling.orders import Order
 from tracker.scheduling.problem import Placement
 from tracker.store import Store
 from tracker.store.refs import resolve_runs
@@ -28,6 +31,7 @@ _SCHEDULES = """
     select
         run_id,
         s.strategy,
+        s.passes::varchar[] as passes,
         (select list(nodes order by stage) from stages where run_id = s.run_id) as placement,
         (select list(nodes::int[] order by lane) from store.routes where run_id = s.run_id) as lanes
     from store.schedules as s
@@ -44,6 +48,14 @@ class Kept:
     placement: Placement
     # None for a fixed order, and for a file's strategy that has a time but no paths.
     lanes: Routes | None
+    # Each rank's, where the order was searched for.
+    passes: list[str] | None = None
+
+    def order(self) -> OrderName | Order | None:
+        """Its order's passes or name. With neither, the order is the spec's."""
+        if self.passes:
+            return parse_order(self.passes)
+        return next((name for name in NAMES if name == self.strategy), None)
 
 
 @dataclass(frozen=True)

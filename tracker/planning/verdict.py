@@ -1,15 +1,14 @@
 """The answer that a grid of fixed orders was asked for: the fastest and the cheapest that fit."""
 
 import json
-from typing import get_args
 
 from tracker.records import Row
-from tracker.scheduling.orders import Order
+from tracker.scheduling.named_orders import BEST, CUSTOM, NAMES
 
 
 def verdict(runs: list[Row]) -> list[str]:
     """The rows are those of `comparison`. Iterations differ in size, so rates are compared."""
-    if len(runs) < 2 or any(run["strategy"] not in get_args(Order) for run in runs):
+    if len(runs) < 2 or any(run["strategy"] not in (*NAMES, BEST, CUSTOM) for run in runs):
         return []
     fitting = [run for run in runs if not len(run["broken_rules"])]
     if not fitting:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tracker.records import NS_PER_S, Facts, Row
+from tracker.scheduling.named_orders import BEST
+from tracker.scheduling.orders import Order
 from tracker.scheduling.problem import Placement, Problem
 from tracker.scheduling.timeline import Operation, Timeline, Transfer
 
@@ -28,6 +30,8 @@ class Outcome:
     # Only a search has these.
     bound: Bound | None = None
     evaluations: int | None = None
+    # The passes of a fixed order.
+    order: Order | None = None
 
     def facts(self) -> Facts:
         problem, timeline = self.problem, self.timeline
@@ -50,6 +54,7 @@ class Outcome:
             row["instance_type"] = instance[node] if isinstance(instance, list) else instance
             row["peak_microbatches"] = self.timeline.peak_held[node]
             row["sync_s"] = sync_s[node]
+            row["model_stages"] = self.order and self.order.stages_of[row["stage"]]
         return {
             "schedules": [self._schedule_row(plan_id)],
             "placements": placed,
@@ -74,6 +79,10 @@ class Outcome:
         }
         if self.evaluations is not None:
             row |= {"method": search.method, "objective": search.objective}
+        if self.order:
+            row |= {"chunks": self.order.chunks, "order_key": self.order.key()}
+            # The spec gives the passes of any other order.
+            row["passes"] = self.order.lines() if self.strategy == BEST else None
         if self.bound:
             row |= {"lower_bound_s": self.bound.seconds, "lower_bound_scope": self.bound.scope}
         return row

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import TypeAlias
 
@@ -64,9 +64,16 @@ class Problem:
         room = sum(min(size, first) for size in others)
         return self.spec.pipeline.route_length or 1 + room // first
 
-    def each_node(self, key: str) -> list[float]:
-        """The seconds that an optional key of the spec's model gives each node."""
-        return list(_per_node(self.nodes, key, getattr(self.spec.model, key) or 0.0).tolist())
+    @cached_property
+    def link_busy_s(self) -> Floats:
+        """How long a message keeps others off its link. Latency, where it is known, overlaps."""
+        if self.network is None or self.spec.cluster.hop_s is not None:
+            return self.delays
+        return self.delays - self.network.latency_s
+
+    def each_node(self, key: str, default: float = 0.0) -> list[float]:
+        """The value that an optional key of the spec's model gives each node."""
+        return list(_per_node(self.nodes, key, getattr(self.spec.model, key) or default).tolist())
 
     def exchange_costs(self) -> tuple[Floats, Floats]:
         """(a, b), such that two nodes of a stage of n exchange gradients in a + b / n seconds."""

@@ -13,7 +13,7 @@ Stages = list[list[int]]
 
 # These grow with the number of layers that a stage holds.
 _WORK = ("forward_s", "backward_s", "optimizer_s", "sync_s")
-_PAUSES = ("rest_s", "first_forward_extra_s", "last_backward_extra_s")
+_PAUSES = ("rest_s", "first_forward_extra_s", "last_backward_extra_s", "weight_share")
 
 
 def measured_placement(spec: Spec) -> Stages:

@@ -5,11 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from tracker import limits
-from tracker.scheduling.orders import Order
+from tracker.scheduling.named_orders import OrderName
 from tracker.specs import StrictModel
 
 Amount = Annotated[float, Field(ge=0, le=1e18, strict=True)]
 Positive = Annotated[float, Field(gt=0, le=1e18, strict=True)]
+Share = Annotated[float, Field(gt=0, lt=1, strict=True)]
 Count = Annotated[int, Field(ge=1, le=10**9, strict=True)]
 NodeCount = Annotated[int, Field(ge=1, le=limits.CLUSTER_NODES, strict=True)]
 NodeNumber = Annotated[int, Field(ge=0, strict=True)]
@@ -62,8 +63,13 @@ class ModelSpec(StrictModel):
     first_forward_extra_s: Amount | list[Amount] | None = None
     last_backward_extra_s: Amount | list[Amount] | None = None
     step_overhead_s: Amount | None = None
-    # The part of backward_s that the zero-bubble order puts off.
-    weight_share: Annotated[float, Field(gt=0, lt=1, strict=True)] | None = None
+    # The part of backward_s that a split backward pass puts off.
+    weight_share: Share | list[Share] | None = None
+    # Whether what the end stages take beyond the others is the embedding and the loss, which
+    # chunks cannot share. Left out, it is true for the interleaved order alone.
+    heavy_ends: bool | None = None
+    # In all, or in each stage. A plan uses it to say how many each stage should hold.
+    layers: Count | list[Count] | None = None
     # In the run that the times were measured on. Nodes keep its ranks' numbers.
     stage_of_rank: Annotated[list[NodeNumber], Field(max_length=limits.CLUSTER_NODES)] | None = None
 
@@ -80,9 +86,12 @@ class PipelineSpec(StrictModel):
     route_length: Count | None = None
     routes_per_node: Count | None = None
 
-    order: Order | None = None
+    # A name, or each rank's passes: "0F0 0F1 0B0 0B1". Loading puts a file's rows here.
+    order: OrderName | Literal["best"] | Annotated[list[str], Field(min_length=1)] | None = None
     chunks: Count = 1
     barrier: bool = False
+    # A sender waits until its receiver has the message, as in Megatron.
+    blocking_sends: bool | None = None
     # How often the pipeline fills and drains before the optimizer runs.
     accumulation_steps: Count | None = None
 

@@ -27,6 +27,13 @@ class Schedule(RunTable, table=True):
     broken_rules: Json
     # A schedule file's problem, which has no version to hold it.
     file_spec: MaybeJson
+    # Of a fixed order: the most stages that a rank holds, and a digest of its passes.
+    chunks: MaybeInt
+    order_key: str | None
+    # Each rank's passes, where they were searched for and so are not in the spec.
+    passes: MaybeJson
+    # An iteration's seconds if each stage held its `balanced_share` of the layers.
+    balanced_s: MaybeReal
 
 
 class PlacedNode(RunTable, table=True):
@@ -39,6 +46,9 @@ class PlacedNode(RunTable, table=True):
     instance_type: str | None
     peak_microbatches: MaybeReal
     sync_s: MaybeReal
+    model_stages: MaybeJson
+    balanced_share: MaybeReal
+    balanced_layers: MaybeInt
 
 
 class Route(RunTable, table=True):
