@@ -3,7 +3,10 @@ import json
 import pytest
 
 from tests.samples import pipeline_trace
+from tracker.records import Facts, RunRecord
 from tracker.reports.differences import differences
+from tracker.reports.units import shortened_apart
+from tracker.store.writer import save_runs
 
 
 @pytest.fixture
@@ -74,3 +77,70 @@ def test_differences_name_the_keys():
         ("nodes[8]", "Australia", "LA"),
         ("new.x", None, 0),
     ]
+
+
+@pytest.fixture
+def logged(store):
+    def run(name, params, accuracy, status="finished", duration_s=60):
+        record = RunRecord("tuning", name, "start_run")
+        record.found = Facts(origin="measured", status=status, duration_s=duration_s, params=params)
+        record.add("metrics", [{"name": "accuracy", "step": 1, "value": accuracy}])
+        return record
+
+    adam = run("adam", {"optimizer": {"name": "adam", "lr": 0.1}, "run": 7}, 0.75)
+    sgd = run("sgd", {"optimizer": {"name": "sgd", "lr": 0.1}}, 0.5, "failed", duration_s=6)
+    save_runs(store, [adam, sgd])
+
+
+def test_wide_runs_have_a_column_for_each_parameter_and_metric(logged, warehouse, cli):
+    runs = warehouse.runs(wide=True).set_index("run")
+    assert runs["params.optimizer.name"].to_dict() == {"adam": "adam", "sgd": "sgd"}
+    assert runs["params.optimizer.lr"].sum() == 0.2
+    assert runs["params.run"].isna().to_dict() == {"adam": False, "sgd": True}
+    assert runs["metrics.accuracy"].idxmax() == "adam"
+    assert "params" not in runs
+    (adam,) = json.loads(cli("runs", "adam", "--wide", "--format", "json").stdout)
+    assert (adam["params.optimizer.lr"], adam["metrics.accuracy"]) == (0.1, 0.75)
+
+
+def test_compare_gives_metrics_and_does_not_call_a_crash_fast(logged, warehouse):
+    report = warehouse.compare("adam", "sgd", as_frame=False)
+    assert report.sections["Last values of metrics"].rows == [["accuracy", 0.75, 0.5]]
+    assert report.sections["Parameters that differ"].rows[0] == ["optimizer.name", "adam", "sgd"]
+    assert report.findings == []
+
+
+def test_a_default_and_the_same_value_given_are_no_difference(warehouse, tmp_path):
+    spec = tmp_path / "spec.toml"
+    spec.write_text(
+        'name = "orders"\n[cluster]\nhop_s = 0\n[model]\nforward_s = 1\nbackward_s = 2\n'
+        '[pipeline]\norder = "1f1b"\nstage_sizes = [1, 1]\nmicrobatches = 2\n'
+    )
+    warehouse.simulate(spec)
+    same = {"pipeline.microbatches": 2, "pipeline.chunks": 1}
+    warehouse.simulate(spec, set=same | {"model.backward_s": 3})
+
+    params = warehouse.compare("orders@1", "orders@2").params.tolist()
+
+    assert params == [{"model.backward_s": 2}, {"model.backward_s": 3}]
+
+
+def test_sql_writes_and_limits_from_python(warehouse, tmp_path):
+    warehouse.sql("select ? as n", [7], output=tmp_path / "n.parquet")
+    read = warehouse.sql("from read_parquet(?)", [str(tmp_path / "n.parquet")], as_frame=False)
+    assert read.dicts() == [{"n": 7}]
+    assert warehouse.sql("from range(1_000_000_000_000)", limit=2).range.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("length", [24, 48, 70])
+def test_long_names_stay_apart_when_shortened(length):
+    names = [
+        f"void at::native::vectorized_kernel<{'x' * 50}, {dtype}, {'y' * 90}, {size}, {'z' * 50}>()"
+        for dtype in ("float", "half")
+        for size in (128, 256)
+    ]
+    short = shortened_apart([*names, "short"], length)
+    assert len(set(short.values())) == 5
+    assert max(map(len, short.values())) <= length
+    assert short["short"] == "short"
+    assert "half" in shortened_apart(names[::2], length)[names[2]]

@@ -1,72 +1,82 @@
-"""Questions and their answers."""
+"""Questions and their answers.
+
+Each method returns a DataFrame. With `as_frame=False` it returns a `Table` or a `Report` of plain
+Python values, and pandas is not imported.
+"""
 
 from __future__ import annotations
 
-import logging
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Any, TextIO
 
 from tracker.api.base import WarehouseBase
-from tracker.errors import UsageError
-from tracker.reports.report import Report
 from tracker.store.connections import Parameters
-from tracker.store.queries import querying
-from tracker.store.refs import resolve_all, resolve_runs
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class ReportsMethods(WarehouseBase):
-    def sql(self, query: str, parameters: Parameters = None) -> pd.DataFrame:
-        """Run a read-only query. Values go in `parameters`, for each `?` or `$name`."""
-        with querying(self._store(), query) as connection:
-            return connection.execute(query, parameters).df()
+    def sql(
+        self,
+        query: str,
+        parameters: Parameters = None,
+        *,
+        output: str | Path | TextIO | None = None,
+        format: str | None = None,
+        limit: int | None = None,
+        as_frame: bool = True,
+    ) -> Any:
+        """Run a read-only query, and return a DataFrame, or a `Table` if not `as_frame`.
 
-    def runs(self, *refs: str, experiment: str | None = None) -> pd.DataFrame:
-        """These runs, or all, with the latest first."""
+        Values go in `parameters`, for each `?` or `$name`. `limit` keeps the first rows. With
+        `output`, a path or an open text file, the rows are written as csv, json or parquet instead.
+        """
+        from tracker.exports.query import answer_query
+
+        return answer_query(
+            self._store(),
+            query,
+            parameters,
+            output=output,
+            output_format=format,
+            limit=limit,
+            as_frame=as_frame,
+        )
+
+    def runs(
+        self, *refs: str, experiment: str | None = None, wide: bool = False, as_frame: bool = True
+    ) -> Any:
+        """List these runs, or all, latest first, as a DataFrame, or a `Table` if not `as_frame`.
+
+        `wide` gives a column `params.NAME` for each parameter, and `metrics.NAME` for each
+        metric's last value.
+        """
         from tracker.reports.listing import list_runs
 
-        return list_runs(self._store(), refs, experiment).frame()
+        table = list_runs(self._store(), refs, experiment, wide=wide)
+        return table.frame() if as_frame else table
 
-    def show(self, ref: str) -> pd.DataFrame:
-        """A run's row with its findings, or the comparison of a version's runs."""
-        return self._show(ref).table.frame()
+    def show(self, ref: str, *, as_frame: bool = True) -> Any:
+        """A run's row with its findings, or the comparison of a version's runs.
 
-    def compare(self, *refs: str) -> pd.DataFrame:
-        """A row for each run: its results, differing parameters and changed operations."""
-        return _warned(self._compare(*refs)).table.frame()
+        If not `as_frame`, it is a `Report` with all that the command prints.
+        """
+        from tracker.reports import answers
 
-    def diff(self, before: str, after: str) -> pd.DataFrame:
-        """A row for each key of the spec that changed, and for each result."""
-        return self._diff(before, after).table.frame()
+        return answers.show(self._store(), ref, as_frame)
 
-    def _show(self, ref: str) -> Report:
-        from tracker.reports.description import describe_runs
+    def compare(self, *refs: str, as_frame: bool = True) -> Any:
+        """A row for each run: its results, metrics, differing parameters and changed operations.
 
-        store = self._store()
-        with store.reading() as connection:
-            return describe_runs(connection, resolve_runs(store, ref))
+        If not `as_frame`, it is a `Report` with all that the command prints.
+        """
+        from tracker.reports import answers
 
-    def _compare(self, *refs: str) -> Report:
-        from tracker.reports.comparison import compare_runs
+        return answers.compare(self._store(), refs, as_frame)
 
-        store = self._store()
-        if len(run_ids := resolve_all(store, refs)) < 2:
-            raise UsageError(
-                "Name at least two runs to compare, or an experiment that has several."
-            )
-        with store.reading() as connection:
-            return compare_runs(connection, run_ids)
+    def diff(self, before: str, after: str, *, as_frame: bool = True) -> Any:
+        """A row for each key of the spec that changed, and for each result.
 
-    def _diff(self, before: str, after: str) -> Report:
-        from tracker.reports.differences import diff_runs
+        If not `as_frame`, it is a `Report` with all that the command prints.
+        """
+        from tracker.reports import answers
 
-        store = self._store()
-        with store.reading() as connection:
-            return diff_runs(connection, resolve_runs(store, before), resolve_runs(store, after))
-
-
-def _warned(report: Report) -> Report:
-    for warning in report.warnings:
-        logging.getLogger(__name__).warning("%s", warning)
-    return report
+        return answers.diff(self._store(), before, after, as_frame)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import logging
+import sys
 from typing import TYPE_CHECKING
 
 import click
 
 from tracker.cli.common import format_option, pass_warehouse, print_rows, warn_if_absent
-from tracker.cli.output import printable, tabulated
-from tracker.reports.listing import list_runs
-from tracker.reports.units import shortened
+from tracker.cli.output import CELL_CHARACTERS, printable, tabulated
+from tracker.reports.units import shortened_apart
 from tracker.results import Table
 
 if TYPE_CHECKING:
@@ -26,10 +26,15 @@ OPERATION_CHARACTERS = 70
 @click.command()
 @click.argument("refs", metavar="[REF]...", nargs=-1)
 @click.option("--experiment", help="Only this experiment's runs, of every version.")
+@click.option("--wide", is_flag=True, help="A column for each parameter and metric's last value.")
 @format_option
 @pass_warehouse
 def runs(
-    warehouse: Warehouse, refs: tuple[str, ...], experiment: str | None, output_format: str
+    warehouse: Warehouse,
+    refs: tuple[str, ...],
+    experiment: str | None,
+    wide: bool,
+    output_format: str,
 ) -> None:
     """List runs, the latest first.
 
@@ -37,7 +42,7 @@ def runs(
     Example: tracker runs --experiment gpipe
     """
     warn_if_absent(warehouse)
-    table = list_runs(warehouse._store(), refs, experiment)
+    table = warehouse.runs(*refs, experiment=experiment, wide=wide, as_frame=False)
     if output_format != "table":
         print_rows(table, output_format)
         return
@@ -60,7 +65,7 @@ def show(warehouse: Warehouse, ref: str, output_format: str) -> None:
     \b
     Example: tracker show gpipe@0/baseline
     """
-    print_report(warehouse._show(ref), output_format)
+    print_report(warehouse.show(ref, as_frame=False), output_format)
 
 
 @click.command()
@@ -76,7 +81,7 @@ def compare(warehouse: Warehouse, refs: tuple[str, ...], output_format: str) -> 
     \b
     Example: tracker compare baseline slow-node
     """
-    print_report(warehouse._compare(*refs), output_format)
+    print_report(warehouse.compare(*refs, as_frame=False), output_format)
 
 
 @click.command()
@@ -90,7 +95,7 @@ def diff(warehouse: Warehouse, before: str, after: str, output_format: str) -> N
     \b
     Example: tracker diff geo-18-nodes@1 geo-18-nodes@2
     """
-    print_report(warehouse._diff(before, after), output_format)
+    print_report(warehouse.diff(before, after, as_frame=False), output_format)
 
 
 def print_report(report: Report, output_format: str) -> None:
@@ -101,13 +106,20 @@ def print_report(report: Report, output_format: str) -> None:
         return
     blocks = [printable("\n".join(report.findings))] if report.findings else []
     for title, table in report.sections.items():
-        blocks.append(f"{click.style(printable(title), bold=True)}\n{tabulated(_brief(table))}")
+        blocks.append(
+            f"{click.style(printable(title), bold=True)}\n{tabulated(_brief(title, table))}"
+        )
     click.echo("\n\n".join(blocks))
 
 
-def _brief(table: Table) -> Table:
-    """A kernel's name can run to a thousand characters."""
-    if table.columns[0] != "operation":
+def _brief(title: str, table: Table) -> Table:
+    """Shorten kernels' names, and on a terminal parameters, so that they still differ."""
+    if table.columns[0] == "operation":
+        length = OPERATION_CHARACTERS
+    elif title.startswith("Parameters") and sys.stdout.isatty():
+        length = CELL_CHARACTERS
+    else:
         return table
-    rows = [[name and shortened(name, OPERATION_CHARACTERS), *rest] for name, *rest in table.rows]
+    short = shortened_apart((v for row in table.rows for v in row if isinstance(v, str)), length)
+    rows = [[short[v] if isinstance(v, str) else v for v in row] for row in table.rows]
     return Table(table.columns, rows)

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 import click
 
 from tracker.cli.common import pass_warehouse, print_rows, warn_if_absent
-from tracker.exports import query as exported
+from tracker.exports.query import FORMATS
+from tracker.results import Table
 
 if TYPE_CHECKING:
     from tracker.api import Warehouse
@@ -28,7 +29,7 @@ TABLE_ROWS = 10_000
 @click.option(
     "--format",
     "output_format",
-    type=click.Choice(["table", *exported.FORMATS], case_sensitive=False),
+    type=click.Choice(["table", *FORMATS], case_sensitive=False),
     help="Default: a table, or what the ending of --output says.",
 )
 @click.option("--output", metavar="FILE", type=Path, help="Write a .csv, .json or .parquet file.")
@@ -43,16 +44,14 @@ def sql(warehouse: Warehouse, query: str, output_format: str | None, output: Pat
     """
     _end_at_once_on_interrupt()
     warn_if_absent(warehouse)
-    store, text = warehouse._store(), sys.stdin.read() if query == "-" else query
-    if output:
-        exported.save_query(store, text, output, output_format)
-    elif output_format in exported.FORMATS:
-        exported.stream_query(store, text, sys.stdout, output_format)
-    else:
-        table, has_more = exported.first_rows(store, text, TABLE_ROWS)
-        print_rows(table)
-        if has_more:
-            log.warning("These are the first %d rows. --format csv prints them all.", TABLE_ROWS)
+    text = sys.stdin.read() if query == "-" else query
+    if output or output_format in FORMATS:
+        warehouse.sql(text, output=output or sys.stdout, format=output_format)
+        return
+    table = warehouse.sql(text, limit=TABLE_ROWS + 1, as_frame=False)
+    print_rows(Table(table.columns, table.rows[:TABLE_ROWS]))
+    if len(table.rows) > TABLE_ROWS:
+        log.warning("These are the first %d rows. --format csv prints them all.", TABLE_ROWS)
 
 
 def _end_at_once_on_interrupt() -> None:

@@ -1,31 +1,56 @@
-"""A query's result as CSV, JSON or Parquet, without holding all of it in memory."""
+"""A query's result in memory, or streamed as CSV, JSON or Parquet."""
 
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from tracker.errors import UsageError
 from tracker.exports.drafts import replacing
 from tracker.results import Table, write_csv, write_json
 from tracker.store import Store
-from tracker.store.connections import describe
+from tracker.store.connections import Parameters, describe
 from tracker.store.queries import querying
 
 FORMATS = ("csv", "json", "parquet")
 
 
-def first_rows(store: Store, query: str, count: int) -> tuple[Table, bool]:
-    """The first rows, and whether there are more."""
+def answer_query(
+    store: Store,
+    query: str,
+    parameters: Parameters,
+    *,
+    output: str | Path | TextIO | None,
+    output_format: str | None,
+    limit: int | None,
+    as_frame: bool,
+) -> Any:
+    """Write the result to `output`, or else return it as a DataFrame or a Table."""
+    if output is None and output_format:
+        raise UsageError("A format needs an output to write to.")
+    if output is not None and limit is not None:
+        raise UsageError("Every row is written to an output. Put a LIMIT in the query instead.")
+    if isinstance(output, str | Path):
+        return _save(store, query, parameters, Path(output).expanduser(), output_format)
+    if output is not None:
+        return _stream(store, query, parameters, output, output_format or "csv")
     with querying(store, query) as connection:
-        columns, json_columns = describe(connection.execute(query))
-        rows = connection.fetchmany(count + 1)
-    return Table(columns, rows[:count], json_columns), len(rows) > count
+        result = connection.execute(query, parameters)
+        if as_frame and limit is None:
+            return result.df()
+        columns, json_columns = describe(result)
+        rows = result.fetchall() if limit is None else result.fetchmany(limit)
+    table = Table(columns, rows, json_columns)
+    return table.frame() if as_frame else table
 
 
-def stream_query(store: Store, query: str, target: TextIO, output_format: str) -> None:
-    if output_format == "parquet":
-        raise UsageError("Parquet cannot be printed. Name a file with --output.")
+def _stream(
+    store: Store, query: str, parameters: Parameters, target: TextIO, output_format: str
+) -> None:
+    if output_format not in ("csv", "json"):
+        raise UsageError(
+            f"{output_format.capitalize()} cannot be printed. Name a file with --output."
+        )
     with querying(store, query) as connection:
-        columns, json_columns = describe(connection.execute(query))
+        columns, json_columns = describe(connection.execute(query, parameters))
         rows = (row for batch in iter(lambda: connection.fetchmany(10_000), []) for row in batch)
         if output_format == "csv":
             write_csv(target, columns, rows)
@@ -33,7 +58,9 @@ def stream_query(store: Store, query: str, target: TextIO, output_format: str) -
             write_json(target, columns, rows, json_columns)
 
 
-def save_query(store: Store, query: str, output: Path, output_format: str | None) -> None:
+def _save(
+    store: Store, query: str, parameters: Parameters, output: Path, output_format: str | None
+) -> None:
     """A query that fails leaves an earlier file of that name as it was."""
     output_format = output_format or output.suffix.lower().removeprefix(".")
     if output_format not in FORMATS:
@@ -44,7 +71,8 @@ def save_query(store: Store, query: str, output: Path, output_format: str | None
     with replacing(output) as draft:
         if output_format == "parquet":
             with querying(store, query) as connection:
-                connection.sql(query).to_parquet(str(draft.absolute()), compression="zstd")
+                result = connection.sql(query, params=parameters)
+                result.to_parquet(str(draft.absolute()), compression="zstd")
         else:
             with draft.open("w", encoding="utf-8", newline="") as file:
-                stream_query(store, query, file, output_format)
+                _stream(store, query, parameters, file, output_format)

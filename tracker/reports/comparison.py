@@ -1,11 +1,14 @@
 """Runs side by side: their results, the parameters that differ, and what explains the change."""
 
-import json
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from tracker.records import Row
 from tracker.reports import units
+from tracker.reports.findings import findings
+from tracker.reports.metrics import metric_order
+from tracker.reports.parameters import differing_parameters
 from tracker.reports.ranking import best_first, ranking
 from tracker.reports.report import Report
 from tracker.results import Table
@@ -14,6 +17,7 @@ from tracker.store.literals import literal
 from tracker.store.refs import full_name
 
 OPERATIONS_SHOWN = 8
+METRICS_SHOWN = 12
 # Past this many runs, each gets a row instead of a column.
 COLUMNS_AT_MOST = 5
 
@@ -21,28 +25,17 @@ _ASKED_SINGLY = 12
 _IDENTITY = ("run_id", "experiment", "version", "run")
 
 _RESULTS = """
-select results.*, runs.instance_type, runs.instance_count, runs.params
+select results.*, runs.instance_type, runs.instance_count
 from ({results}) as results join runs using (run_id)
 order by list_position($1, run_id)
 """
 
-# Per step and rank where both runs have steps, so that runs of different lengths compare.
 _OPERATIONS = """
-with chosen as (
-  select run_id, name, kind, phase, is_work,
-    if(bool_and(per_step_s is not null) over (), per_step_s, total_s) as seconds,
-    if(bool_and(per_step_s is not null) over (), 'step and rank', 'run') as per
-  from operations where run_id in ($1, $2)
-  qualify is_work or (kind = 'wait' and phase is not null) or not bool_or(is_work) over ()
-)
-select name as operation, kind, phase,
-  coalesce(sum(seconds) filter (run_id = $1), 0) as before_s,
-  coalesce(sum(seconds) filter (run_id = $2), 0) as after_s,
-  after_s - before_s as change_s, per
-from chosen
-where (select count(distinct run_id) from chosen) = 2
-group by name, kind, phase, per having abs(change_s) > 1e-9
-order by kind = 'wait', abs(change_s) desc, name limit $3
+from _operation_changes($1, $2) order by kind = 'wait', abs(change_s) desc, operation limit $3
+"""
+
+_METRICS = """
+select run_id, name, last_value from metric_summary where run_id in (select unnest(?::varchar[]))
 """
 
 _PREDICTIONS = """
@@ -59,6 +52,8 @@ class _Run:
     results: Row
     # Only those in which the runs differ.
     params: Row
+    # The last value of each metric.
+    metrics: Row
     # Its row of `schedule_comparison`, if it has one.
     schedule: Row
     # What changed most from the first run, where both are measured.
@@ -66,11 +61,12 @@ class _Run:
 
     def row(self) -> Row:
         operations = self.operations and self.operations.dicts()
-        return self.results | {"params": self.params} | self.schedule | {"operations": operations}
+        nested = {"operations": operations, "metrics": self.metrics}
+        return self.results | {"params": self.params} | self.schedule | nested
 
 
 def compare_runs(connection: Connection, run_ids: list[str]) -> Report:
-    """Changes are from the first run."""
+    """Compare runs with the first of them."""
     runs = _load(connection, run_ids)
     labels, rows = [run.label for run in runs], [run.row() for run in runs]
     are_plans = all(run.schedule for run in runs)
@@ -81,15 +77,13 @@ def compare_runs(connection: Connection, run_ids: list[str]) -> Report:
     if are_plans:
         report.add("Schedules, best first", ranking(connection, run_ids))
     else:
-        report.findings = _changes(runs)
+        report.findings = _changes(runs) + _causes(connection, runs)
         report.add(
             "Results", _side_by_side("result", labels, [run.results for run in runs], _IDENTITY)
         )
-    if not are_plans or len(runs) <= COLUMNS_AT_MOST:
-        report.add(
-            "Parameters that differ",
-            _side_by_side("parameter", labels, [run.params for run in runs]),
-        )
+        report.add(*_metrics(runs))
+    params = _side_by_side("parameter", labels, [run.params for run in runs])
+    report.add("Parameters that differ", params)
     if len({run.results["origin"] for run in runs}) > 1:
         report.add("Predicted against measured", _predictions(connection, run_ids))
     for run in runs:
@@ -102,11 +96,14 @@ def compare_runs(connection: Connection, run_ids: list[str]) -> Report:
 def _load(connection: Connection, run_ids: list[str]) -> list[_Run]:
     query = _RESULTS.format(results=_of_each("run_results", "run_id", run_ids))
     results = fetch_rows(connection, query, [run_ids])
-    params = _differing([json.loads(row.pop("params")) for row in results], results)
+    params = differing_parameters(connection, run_ids)
+    metrics: dict[str, Row] = defaultdict(dict)
+    for run_id, name, value in connection.execute(_METRICS, [run_ids]).fetchall():
+        metrics[run_id][name] = value
     plans = fetch_rows(connection, "from schedule_comparison where run_id = any(?)", [run_ids])
     schedules = {plan["run_id"]: plan for plan in plans}
     runs = [
-        _Run(label, row, own_params, schedules.get(row["run_id"], {}))
+        _Run(label, row, own_params, metrics[row["run_id"]], schedules.get(row["run_id"], {}))
         for label, row, own_params in zip(_labels(results), results, params, strict=True)
     ]
     first, *others = runs
@@ -130,13 +127,15 @@ def _labels(runs: list[Row]) -> list[str]:
     return names if len(set(names)) == len(names) else list(map(full_name, runs))
 
 
-def _differing(params: list[Row], results: list[Row]) -> list[Row]:
-    keys = list(dict.fromkeys(key for each in params for key in each))
-    if len({row["origin"] for row in results}) > 1:
-        # A spec and a training script name their parameters differently.
-        keys = [key for key in keys if sum(key in each for each in params) > 1]
-    differing = [key for key in keys if any(p.get(key) != params[0].get(key) for p in params)]
-    return [{key: each.get(key) for key in differing} for each in params]
+def _metrics(runs: list[_Run]) -> tuple[str, Table]:
+    """A titled table of last values. The metrics that most runs share come first."""
+    having = Counter(name for run in runs for name in run.metrics)
+    names = sorted(having, key=lambda name: (-having[name], metric_order(name)))
+    values = [{name: run.metrics.get(name) for name in names[:METRICS_SHOWN]} for run in runs]
+    title = "Last values of metrics"
+    if len(names) > METRICS_SHOWN:
+        title += f" ({METRICS_SHOWN} of {len(names):,})"
+    return title, _side_by_side("metric", [run.label for run in runs], values)
 
 
 def _side_by_side(
@@ -155,14 +154,33 @@ def _changes(runs: list[_Run]) -> list[str]:
     subjects = {"step_s": "A step", "mean_epoch_s": "An epoch", "duration_s": "The run"}
     first, sentences = runs[0], []
     for run in runs[1:COLUMNS_AT_MOST]:
+        both_finished = first.results["status"] == run.results["status"] == "finished"
         for column, subject in subjects.items():
+            if column == "duration_s" and not both_finished:
+                continue  # a crash would look fast
             if (before := first.results[column]) and (after := run.results[column]):
                 sentences.append(
                     f"{subject} takes {units.seconds(after)} in {run.label} and "
                     f"{units.seconds(before)} in {first.label} ({after / before - 1:+.1%})."
                 )
                 break
+    if len(runs) > COLUMNS_AT_MOST:
+        sentences.append(
+            f"Only the first {COLUMNS_AT_MOST} of {len(runs):,} runs are described. Compare at "
+            f"most {COLUMNS_AT_MOST} to see which operations changed."
+        )
     return sentences
+
+
+def _causes(connection: Connection, runs: list[_Run]) -> list[str]:
+    """What holds each run up, in the words of `show`."""
+    return [
+        f"In {run.label}: {sentence}"
+        for run in runs[:COLUMNS_AT_MOST]
+        if run.results["origin"] == "measured" and run.results["compute_fraction"] is not None
+        for sentence in findings(connection, run.results["run_id"])
+        if "its peers" in sentence
+    ]
 
 
 def _predictions(connection: Connection, run_ids: list[str]) -> Table:

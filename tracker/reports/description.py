@@ -1,9 +1,8 @@
 """One run, or a version's runs, as `tracker show` describes them."""
 
-import json
-
 from tracker.reports.comparison import compare_runs
 from tracker.reports.findings import findings
+from tracker.reports.parameters import parameters_of
 from tracker.reports.report import Report
 from tracker.results import Table
 from tracker.store.connections import Connection, fetch_table
@@ -46,7 +45,7 @@ def describe_runs(connection: Connection, run_ids: list[str]) -> Report:
     (facts,) = table.without(*_NOT_LISTED).without_empty_columns().dicts()
     report.add("Run", Table(["fact", "value"], list(facts.items())))
     _add_head(
-        report, "Parameters", Table(["name", "value"], list(json.loads(run["params"]).items()))
+        report, "Parameters", Table(["name", "value"], list(parameters_of(run["params"]).items()))
     )
     for title, query in _SECTIONS.items():
         ordered = f"{query} where run_id = $1 order by {_ORDER.get(title, '1')}"

@@ -1,6 +1,8 @@
 """Numbers as people read them: about three digits, with a unit."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 
 UNKNOWN = "–"
 
@@ -47,3 +49,35 @@ def shortened(text: str, length: int) -> str:
     """Names often differ at their ends, so the middle goes."""
     half = (length - 1) // 2
     return text if len(text) <= length else f"{text[:half]}…{text[-half:]}"
+
+
+def shortened_apart(texts: Iterable[str], length: int) -> dict[str, str]:
+    """Shorten each text, keeping the stretches that tell it from those that look the same."""
+    alike = defaultdict(list)
+    for text in dict.fromkeys(texts):
+        alike[shortened(text, length)].append(text)
+    short = {group[0]: cut for cut, group in alike.items()}
+    for group in (group for group in alike.values() if len(group) > 1):
+        middles = _without_shared_ends(group)
+        room = length * 2 // 3
+        if min(map(len, group)) > max(map(len, middles)):
+            cuts = shortened_apart(middles, room)
+            head = group[0][: length - room - 2]
+            labels = [f"{head}…{cuts[middle]}…" for middle in middles]
+        else:
+            labels = [shortened(text, length - 4) for text in group]
+        if len(set(labels)) < len(labels):
+            labels = [f"{label} #{number}" for number, label in enumerate(labels, 1)]
+        short |= zip(group, labels, strict=True)
+    return short
+
+
+def _without_shared_ends(texts: list[str], context: int = 6) -> list[str]:
+    start = max(_shared_length(texts) - context, 0)
+    end = max(_shared_length([text[start:][::-1] for text in texts]) - context, 0)
+    return [text[start : len(text) - end] for text in texts]
+
+
+def _shared_length(texts: list[str]) -> int:
+    columns = enumerate(zip(*texts, strict=False))
+    return next((i for i, column in columns if len(set(column)) > 1), min(map(len, texts)))
