@@ -47,7 +47,9 @@ select
         s.step,
         list_filter(b.steps, lambda w: w.from_ns <= s.start_ns and s.start_ns < w.to_ns)[1].step
     ) as step,
-    s.category
+    s.category,
+    case when s.phase is not null then try_cast(s.args::json ->> 'stage' as integer) end
+        as virtual_stage
 from aligned as s
 left join lane_labels as l
     on l.run_id = s.run_id and l.rank = s.rank

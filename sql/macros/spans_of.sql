@@ -12,6 +12,8 @@
 -- microbatch: in a pipeline, its microbatch, from 0.
 -- step: the step that it starts in, as in `steps`.
 -- category: the trace's own category, such as kernel or cpu_op.
+-- virtual_stage: in a pipeline, the part of the model that it works on, from 0, where the trace
+--   says. A rank with several chunks has one for each.
 create macro spans_of(id) as table
 with rows_of_run as (from store.spans_rows_of(id))
 

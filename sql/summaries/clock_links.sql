@@ -36,7 +36,7 @@ samples as (
         rank,
         min(first_ns)
         + ((max(last_ns) - min(first_ns)) * least(5000 / sum(calls), 1))::bigint as until_ns
-    from census
+    from span_counts
     where kind is not null
     group by rank
 ),

@@ -44,7 +44,7 @@ labelled as (
             end,
             coalesce(thread_name, nullif(lane, ''))
         ) as label
-    from (select distinct rank, process, lane from census where event_type is distinct from 'M')
+    from (select distinct rank, process, lane from span_counts where event_type is distinct from 'M')
     left join processes using (rank, process)
     left join threads using (rank, process, lane)
 )

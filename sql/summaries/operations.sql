@@ -9,7 +9,7 @@ with totals as (
         sum(calls)::bigint as calls,
         sum(total_ns)::bigint as total_ns,
         max(longest_ns) as longest_ns
-    from census
+    from span_counts
     where kind is not null and phase is distinct from 'step' and category is distinct from 'Trace'
     group by all
 )

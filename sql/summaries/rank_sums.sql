@@ -4,7 +4,7 @@ with extents as (
         rank,
         max(last_ns) - min(first_ns) as window_ns,
         sum(calls) filter (kind in ('compute', 'other'))::bigint as compute_spans
-    from census
+    from span_counts
     where kind <> 'wait' and counts_as_work(is_work) and phase is distinct from 'step'
     group by rank
 ),
@@ -32,7 +32,7 @@ select
     coalesce(work_ns, 0) as work_ns,
     coalesce(compute_ns, 0) as compute_ns,
     -- Timings that record only the passes say nothing about transfers.
-    if(clock_restarts, null, coalesce(communication_ns, 0)) as communication_ns,
+    if(clock_restarts and not has_transfers, null, coalesce(communication_ns, 0)) as communication_ns,
     coalesce(overlap_ns, 0) as overlap_ns,
     coalesce(copy_ns, 0) as copy_ns,
     coalesce(io_ns, 0) as io_ns,

@@ -6,7 +6,7 @@ with extents as (
         max(last_ns) as last_ns,
         sum(calls) filter (kind is not null)::bigint as spans,
         list(distinct file) as files
-    from census
+    from span_counts
     where kind is not null or phase = 'step'
     group by rank
 )

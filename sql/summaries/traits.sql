@@ -8,6 +8,7 @@ select
     end as steps_from,
     coalesce(bool_or(kind is null and category = 'clock restart'), false) as clock_restarts,
     coalesce(bool_or(phase = 'backward'), false) as has_passes,
+    coalesce(bool_or(kind = 'communication'), false) as has_transfers,
     count(distinct rank) as ranks
-from census
+from span_counts
 where kind is not null or phase = 'step'

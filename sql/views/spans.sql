@@ -12,4 +12,6 @@
 -- microbatch: in a pipeline, its microbatch, from 0.
 -- step: the step that it starts in, as in `steps`.
 -- category: the trace's own category, such as kernel or cpu_op.
+-- virtual_stage: in a pipeline, the part of the model that it works on, from 0, where the trace
+--   says. A rank with several chunks has one for each.
 from _placed_spans('store.spans_rows')

@@ -62,6 +62,8 @@ class _Summary:
             f"coalesce(is_work, {not traits['has_device_work']})"
         )
         self._load_rank_facts()
+        if traits["has_passes"]:
+            self._find_stages()
         self._make("transfers")
         self._align_clocks(traits)
         self._make("ranks")
@@ -82,7 +84,7 @@ class _Summary:
         """Define `events`, the rows of all the run's files, and find out what they hold."""
         _point_events_at(self.connection, self._span_files)
         self._make("events", what="view")
-        self._make("census")
+        self._make("span_counts")
         self._make("traits")
         return self._rows("from traits")[0]
 
@@ -99,7 +101,9 @@ class _Summary:
         """A profiler trace that was cut off or edited may lack the base time of its peers."""
         files = self._span_files
         base_ns = max(file.offset_ns for file in files)
-        undated = self._rows("select file from census group by file having max(last_ns) < 1e17")
+        undated = self._rows(
+            "select file from span_counts group by file having max(last_ns) < 1e17"
+        )
         borrowers = [files[row["file"]] for row in undated if base_ns]
         for file in borrowers:
             file.offset_ns = file.offset_ns or base_ns
@@ -116,9 +120,19 @@ class _Summary:
         columns = {"rank": "integer", "host": "varchar", "device": "varchar", "stage": "integer"}
         self._load("rank_facts", list(facts.values()), columns)
 
+    def _find_stages(self) -> None:
+        """Fill in the stages that no reader gave."""
+        world_size = _count(self.record.facts.params.get("world_size"), None)
+        self._make("rank_stages", values={"world_size": world_size})
+        self.connection.execute(
+            "create or replace table rank_facts as "
+            "select rank, host, device, coalesce(rank_facts.stage, rank_stages.stage) as stage "
+            "from rank_facts full join rank_stages using (rank)"
+        )
+
     def _align_clocks(self, traits: Row) -> None:
         found = self._rows(
-            "select distinct rank, host from census left join rank_facts using (rank)"
+            "select distinct rank, host from span_counts left join rank_facts using (rank)"
         )
         ranks = [row["rank"] for row in found]
         hosts = {row["host"] for row in found}
@@ -206,8 +220,8 @@ def _point_events_at(connection: duckdb.DuckDBPyConnection, files: list[BulkFile
         connection.execute(f"set variable {name} = ?", [values])
 
 
-def _count(value: Any) -> int:
-    return value if isinstance(value, int) and value > 0 else 1
+def _count(value: Any, otherwise: int | None = 1) -> int | None:
+    return value if isinstance(value, int) and value > 0 else otherwise
 
 
 @cache

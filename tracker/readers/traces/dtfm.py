@@ -27,7 +27,6 @@ _NAME = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_MICROBATCH = "try_cast(args ->> 'micro-batch' as integer)"
 
 
 def recognises(source: SourceFile) -> bool:
@@ -37,8 +36,8 @@ def recognises(source: SourceFile) -> bool:
 
 
 def read(source: SourceFile) -> list[Reading]:
-    trace = read_trace(source, "dtfm", microbatch=_MICROBATCH)
-    pids = [tally.process for tally in trace.tallies]
+    trace = read_trace(source, "dtfm")
+    pids = [count.process for count in trace.counts]
     if len(set(pids)) > 1:
         raise two_traces()
     reading = trace.reading()

@@ -22,6 +22,13 @@ def write_parquet(query: str, folder: Path) -> Path:
     return path
 
 
+def rewritten(path: Path, query: str) -> Path:
+    """Replace a Parquet file by the result of a query in which `{rows}` stands for it."""
+    result = write_parquet(query.replace("{rows}", parquet_rows([path])), path.parent)
+    path.unlink()
+    return result
+
+
 def parquet_rows(paths: Iterable[Path]) -> str:
     listed = ", ".join(quoted(exact_pattern(path)) for path in paths)
     return f"read_parquet([{listed}], hive_partitioning = false)"

@@ -6,6 +6,7 @@ from pathlib import Path
 from tracker import limits
 from tracker.bulk import exact_pattern
 from tracker.readers.traces.engine import parquet_rows, quoted
+from tracker.readers.traces.passes import IS_LABEL
 from tracker.readers.traces.pieces import Piece
 
 # An event whose times make no sense stays in the file under this type, so that it can be counted.
@@ -100,7 +101,7 @@ matched as (
 ),
 
 classified as (
-    select *, {kind} as kind, {is_work} as is_work, {phase} as phase
+    select *, {kind} as kind, {is_work} as is_work, {phase} as phase, {stage} as named_stage
     from matched
 )
 
@@ -112,10 +113,14 @@ select
     is_work,
     if(is_sound and ph <> 'M', start_ns, null) as start_ns,
     if(is_span, duration_ns, null) as duration_ns,
-    args,
+    if(
+        named_stage is null,
+        args,
+        json_merge_patch(coalesce(args, '{{}}'), json_object('stage', named_stage))::varchar
+    ) as args,
     phase,
-    {microbatch}::integer as microbatch,
-    if(phase = 'step', try_cast(regexp_extract(name, '\d+$') as integer), null) as step,
+    ({microbatch})::integer as microbatch,
+    ({step})::integer as step,
     if(is_span, null, if(is_sound and ph is not null, ph, '{unsound}')) as event_type,
     category,
     process,
@@ -124,7 +129,7 @@ select
 from classified
 """
 
-_CENSUS = """
+_COUNTS = f"""
 select
     process,
     event_type,
@@ -133,8 +138,12 @@ select
     count(*) filter (start_ns = 0 and duration_ns > 0),
     min(start_ns) filter (start_ns <> 0),
     max(start_ns + duration_ns),
-    min(step)
-from {rows}
+    min(step) filter (phase = 'step'),
+    min(step),
+    max(step),
+    count(*) filter ({IS_LABEL}),
+    count(*) filter (is_work and lower(category) = 'kernel')
+from {{rows}}
 group by all
 """
 
@@ -147,17 +156,17 @@ def spans_of_piece(piece: Piece, expressions: Mapping[str, str]) -> str:
         depth=limits.JSON_DEPTH,
         too_deep=TOO_DEEP,
     )
-    return _CLASSIFIED.format(events=parsed, unsound=UNSOUND, **expressions)
+    return classified(parsed, expressions)
 
 
 def spans_of_pairs(paths: list[Path], expressions: Mapping[str, str]) -> str:
     paired = _PAIRED.format(rows=parquet_rows(paths))
-    return _CLASSIFIED.format(events=paired, unsound=UNSOUND, **expressions)
+    return classified(paired, expressions)
 
 
-def census(paths: list[Path]) -> str:
-    return _CENSUS.format(rows=parquet_rows(paths))
+def classified(events: str, expressions: Mapping[str, str]) -> str:
+    return _CLASSIFIED.format(events=events, unsound=UNSOUND, **expressions)
 
 
-def without_time_zero(path: Path) -> str:
-    return f"from {parquet_rows([path])} where start_ns is distinct from 0"
+def counts(paths: list[Path]) -> str:
+    return _COUNTS.format(rows=parquet_rows(paths))

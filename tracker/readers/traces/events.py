@@ -4,7 +4,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +14,9 @@ from tracker.errors import BadFileError
 from tracker.readers.reading import Reading
 from tracker.readers.source import SourceFile, too_deep
 from tracker.readers.traces import event_sql
-from tracker.readers.traces.engine import cursor, write_parquet
-from tracker.readers.traces.pieces import Piece, SplitTrace
+from tracker.readers.traces.engine import cursor, rewritten, write_parquet
+from tracker.readers.traces.passes import with_passes
+from tracker.readers.traces.pieces import Envelope, Piece, SplitTrace
 from tracker.readers.traces.repair import repair
 from tracker.readers.traces.rules import classifying_sql
 from tracker.records import NS_PER_S, BulkFile, Facts
@@ -31,8 +32,8 @@ _EVENT_MEMBER = re.compile(r'"(ts|pid)"\s*:')
 _RANK_IN_NAME = re.compile(r"(?<![a-z])(?:rank|worker)[-_]?(\d{1,6})(?!\d)", re.IGNORECASE)
 
 
-class Tally(NamedTuple):
-    """A row of the census: one process's events of one type. Spans have no type."""
+class EventCount(NamedTuple):
+    """One process's events of one type. Spans have no type."""
 
     process: str | None
     event_type: str | None
@@ -41,21 +42,24 @@ class Tally(NamedTuple):
     lasting_from_zero: int
     first_after_zero_ns: int | None
     last_ns: int | None
+    first_mark: int | None
     first_step: int | None
+    last_step: int | None
+    labels: int
+    kernels: int
 
 
 @dataclass
 class Trace:
-    split: SplitTrace
     paths: list[Path]
     # Of the spans alone.
-    tallies: list[Tally]
+    counts: list[EventCount]
     warnings: list[str]
+    envelope: Envelope = field(default_factory=lambda: Envelope(is_closed=True))
 
     def reading(self, offset_ns: int = 0, may_be_unclosed: bool = False) -> Reading:
-        split = self.split
-        is_whole = split.is_closed or (
-            may_be_unclosed and self.tallies and not split.ends_mid_event
+        is_whole = self.envelope.is_closed or (
+            may_be_unclosed and self.counts and not self.envelope.ends_mid_event
         )
         reading = Reading(
             "trace",
@@ -65,11 +69,14 @@ class Trace:
         )
         if not is_whole:
             reading.warnings.append("It is cut off. Its whole events were kept.")
-        if self.tallies:
-            starts = [0 if tally.at_zero else tally.first_after_zero_ns for tally in self.tallies]
+        if self.counts:
+            starts = [0 if count.at_zero else count.first_after_zero_ns for count in self.counts]
             reading.first_ns = offset_ns + min(start or 0 for start in starts)
-            reading.last_ns = offset_ns + max(tally.last_ns or 0 for tally in self.tallies)
+            reading.last_ns = offset_ns + max(count.last_ns or 0 for count in self.counts)
             reading.clock = "utc" if reading.first_ns > EPOCH_TIMES_FROM_NS else "relative"
+            if numbered := [count for count in self.counts if count.first_step is not None]:
+                reading.first_step = min(count.first_step or 0 for count in numbered)
+                reading.last_step = max(count.last_step or 0 for count in numbered)
         elif is_whole:
             reading.warnings.append("It holds no spans.")
         return reading
@@ -97,36 +104,34 @@ def rank_in_name(source: SourceFile) -> int | None:
     return int(found[1]) if found else None
 
 
-def read_trace(
-    source: SourceFile, trace_format: str, rank: str = "null", microbatch: str = "null"
-) -> Trace:
-    """`rank` and `microbatch` are SQL expressions over an event's `process` and `args`."""
+def read_trace(source: SourceFile, trace_format: str) -> Trace:
     expressions = classifying_sql(source.settings, trace_format)
-    expressions |= {"rank": rank, "microbatch": microbatch}
     split = SplitTrace(source)
     paths, faults = [], Counter[str]()
     for path, piece_faults in _converted_pieces(split, expressions):
         paths.append(path)
         faults += piece_faults
-    faults["lost"] -= split.ends_mid_event and faults["lost"] > 0  # reported as a cut instead
-    tallies = _census(paths)
-    if _zero_is_no_time(tallies):
-        faults["timeless"] = sum(tally.at_zero for tally in tallies)
-        paths = [_rewritten(path, event_sql.without_time_zero(path)) for path in paths]
-        tallies = _census(paths)
-    if edges := _count(tallies, "B") + _count(tallies, "E"):
+    faults["lost"] -= split.envelope.ends_mid_event and faults["lost"] > 0  # reported as a cut
+    counts = count_spans(paths)
+    if _zero_is_no_time(counts):
+        faults["timeless"] = sum(count.at_zero for count in counts)
+        paths = [rewritten(path, "from {rows} where start_ns is distinct from 0") for path in paths]
+        counts = count_spans(paths)
+    if edges := _total(counts, "B") + _total(counts, "E"):
         paths.append(write_parquet(event_sql.spans_of_pairs(paths, expressions), source.scratch))
-        paired = _census(paths[-1:])
-        faults["unmatched"] = edges - 2 * _count(paired, None)
-        tallies += paired
-    faults["unsound"] = _count(tallies, event_sql.UNSOUND)
-    spans = [tally for tally in tallies if tally.event_type is None]
+        paired = count_spans(paths[-1:])
+        faults["unmatched"] = edges - 2 * _total(paired, None)
+        counts += paired
+    faults["unsound"] = _total(counts, event_sql.UNSOUND)
+    spans = [count for count in counts if count.event_type is None]
     if not spans and (unread := faults["lost"] + faults["unsound"]):
         raise BadFileError(
             f"None of its spans could be read: {unread:,} had broken JSON or no usable times. "
             "Each needs `ts` and `dur`, in microseconds."
         )
-    return Trace(split, paths, spans, _warnings(faults))
+    if any(count.labels for count in spans):
+        paths = with_passes(paths, any(count.kernels for count in spans))
+    return Trace(paths, spans, _warnings(faults), split.envelope)
 
 
 def _converted_pieces(
@@ -164,41 +169,42 @@ def _convert(piece: Piece, expressions: Mapping[str, str]) -> tuple[Path, Counte
         piece.path.unlink()
 
 
-def _census(paths: list[Path]) -> list[Tally]:
+def count_spans(paths: list[Path]) -> list[EventCount]:
     with cursor() as connection:
-        return [Tally(*row) for row in connection.execute(event_sql.census(paths)).fetchall()]
+        return [EventCount(*row) for row in connection.execute(event_sql.counts(paths)).fetchall()]
 
 
-def _count(tallies: list[Tally], event_type: str | None) -> int:
-    return sum(tally.events for tally in tallies if tally.event_type == event_type)
+def _total(counts: list[EventCount], event_type: str | None) -> int:
+    return sum(count.events for count in counts if count.event_type == event_type)
 
 
-def _zero_is_no_time(tallies: list[Tally]) -> bool:
+def _zero_is_no_time(counts: list[EventCount]) -> bool:
     """Profilers write a time of 0 for one that they lost. A trace may also truly start at 0."""
-    starts = [tally.first_after_zero_ns for tally in tallies if tally.first_after_zero_ns]
-    if not starts or not any(tally.at_zero for tally in tallies):
+    starts = [count.first_after_zero_ns for count in counts if count.first_after_zero_ns]
+    if not starts or not any(count.at_zero for count in counts):
         return False
-    if any(tally.lasting_from_zero for tally in tallies):
+    if any(count.lasting_from_zero for count in counts):
         return min(starts) > 24 * 3600 * NS_PER_S
     return min(starts) > 60 * NS_PER_S
 
 
-def _rewritten(path: Path, query: str) -> Path:
-    rewritten = write_parquet(query, path.parent)
-    path.unlink()
-    return rewritten
+def left_out(events: int, cause: str) -> str:
+    return f"{_were(events)} left out, for {cause}."
+
+
+def _were(events: int) -> str:
+    return f"{events:,} {'event was' if events == 1 else 'events were'}"
 
 
 def _warnings(faults: Counter[str]) -> list[str]:
-    outcomes = {
-        "mended": "mended and kept, for stray bytes or unescaped characters",
-        "lost": "left out, for JSON that is broken beyond repair",
-        "unsound": "left out, for a missing or impossible `ph`, `ts` or `dur`",
-        "timeless": "left out, for a time of 0 far before all the others",
-        "unmatched": "left out, for a B without its E or an E without its B",
+    causes = {
+        "lost": "JSON that is broken beyond repair",
+        "unsound": "a missing or impossible `ph`, `ts` or `dur`",
+        "timeless": "a time of 0 far before all the others",
+        "unmatched": "a B without its E or an E without its B",
     }
-    return [
-        f"{count:,} {'event was' if count == 1 else 'events were'} {outcome}."
-        for fault, outcome in outcomes.items()
-        if (count := faults[fault])
-    ]
+    warnings = [left_out(faults[fault], cause) for fault, cause in causes.items() if faults[fault]]
+    if mended := faults["mended"]:
+        cause = "stray bytes or unescaped characters"
+        warnings.insert(0, f"{_were(mended)} mended and kept, for {cause}.")
+    return warnings

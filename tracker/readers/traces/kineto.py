@@ -25,6 +25,8 @@ _OWN_WORDS = re.compile(
     r'"schemaVersion"|"ProfilerStep#|"cat"\s*:\s*"(kernel|cpu_op|cuda_runtime|user_annotation)"',
     re.IGNORECASE,
 )
+# How tensorboard_trace_handler names a file: host, process and time.
+_WORKER = re.compile(r"(.+)_(\d+)\.\d+\.pt\.trace\.json(?:\.\w+)?")
 _LATEST_BASE_NS = 4 * 10**18
 
 
@@ -39,11 +41,11 @@ def recognises(source: SourceFile) -> bool:
 
 def read(source: SourceFile) -> list[Reading]:
     trace = read_trace(source, "kineto")
-    first_steps = [tally.first_step for tally in trace.tallies if tally.first_step is not None]
+    first_steps = [count.first_mark for count in trace.counts if count.first_mark is not None]
     if len(set(first_steps)) < len(first_steps):  # two processes mark the same step
         raise two_traces()
     reading = trace.reading(offset_ns=_base_time_ns(trace))
-    job = trace.split.member("distributedInfo")
+    job = trace.envelope.member("distributedInfo")
     job = job if isinstance(job, dict) else {}
     reading.rank = _whole_number(job.get("rank"))
     if reading.rank is None:
@@ -51,14 +53,26 @@ def read(source: SourceFile) -> list[Reading]:
     reading.world_size = _whole_number(job.get("world_size"))
     params = {"world_size": reading.world_size, "backend": job.get("backend")}
     reading.facts.params = {name: value for name, value in params.items() if value}
-    host = trace.split.member("host_name")
-    if isinstance(host, str):
+    host = trace.envelope.member("host_name")
+    named = _WORKER.fullmatch(source.path.name)
+    if not isinstance(host, str):
+        # `worker_name` can look like a host and a process, as rank_3 does.
+        is_host = named and any(count.process == named[2] for count in trace.counts)
+        host = named[1] if named and is_host else None
+    if host:
         reading.facts.hosts = [host]
-    else:
-        host = None
-    if trace.tallies:
+        if pid := _pid(trace):
+            reading.process = f"{host}:{pid}"
+    if trace.counts:
         reading.tables["ranks"] = [{"host": host, "device": _device(trace)}]
     return [reading]
+
+
+def _pid(trace: Trace) -> str | None:
+    """The process that marks the steps, else the busiest one that is no GPU."""
+    on_host = [count for count in trace.counts if not count.kernels and count.process]
+    on_host.sort(key=lambda count: (count.first_mark is not None, count.events))
+    return on_host[-1].process if on_host else None
 
 
 def _has_usual_name(source: SourceFile) -> bool:
@@ -67,8 +81,8 @@ def _has_usual_name(source: SourceFile) -> bool:
 
 def _base_time_ns(trace: Trace) -> int:
     """Times count from this base, unless they are epoch times already."""
-    base = trace.split.member("baseTimeNanoseconds")
-    if base is None or any((tally.last_ns or 0) > EPOCH_TIMES_FROM_NS for tally in trace.tallies):
+    base = trace.envelope.member("baseTimeNanoseconds")
+    if base is None or any((count.last_ns or 0) > EPOCH_TIMES_FROM_NS for count in trace.counts):
         return 0
     # A tool such as jq rewrites it as 1.711964646e+18.
     with suppress(InvalidOperation):
@@ -81,7 +95,7 @@ def _base_time_ns(trace: Trace) -> int:
 
 
 def _device(trace: Trace) -> str | None:
-    match trace.split.member("deviceProperties"):
+    match trace.envelope.member("deviceProperties"):
         case [{"name": str(name)}, *_]:
             return name
     return None

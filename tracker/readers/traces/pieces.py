@@ -42,20 +42,17 @@ class Piece:
     is_remnant: bool = False
 
 
-class SplitTrace:
-    """Iterate for the pieces. After that, the attributes describe what lay around the events."""
+@dataclass
+class Envelope:
+    """What lay around a trace's events."""
 
-    def __init__(self, source: SourceFile) -> None:
-        self._source = source
-        self._has_commas = True
-        self._is_bare = True
-        self._surroundings = b""
-        self.is_closed = False
-        self.ends_mid_event = False
+    text: bytes = b""
+    is_closed: bool = False
+    ends_mid_event: bool = False
 
     def member(self, key: str) -> Any:
         """A top-level value before or after the events. The rest need not be valid JSON."""
-        text = self._surroundings.decode(errors="replace")
+        text = self.text.decode(errors="replace")
         if found := re.search(rf'"{key}"\s*:\s*', text):
             try:
                 value, end = json.JSONDecoder().raw_decode(text, found.end())
@@ -64,6 +61,16 @@ class SplitTrace:
             is_cut_short = text[end - 1].isdigit() and not text[end:].strip(".eE+")
             return None if is_cut_short else value
         return None
+
+
+class SplitTrace:
+    """Iterate for the pieces. After that, `envelope` is complete."""
+
+    def __init__(self, source: SourceFile) -> None:
+        self._source = source
+        self._has_commas = True
+        self._is_bare = True
+        self.envelope = Envelope()
 
     def __iter__(self) -> Iterator[Piece]:
         blocks = self._blocks()
@@ -110,11 +117,11 @@ class SplitTrace:
         while not (found := _EVENT_LIST.search(header, searched)):
             searched = max(len(header) - 1024, 0)
             if not (block := next(blocks, b"")):
-                self._surroundings = bytes(header)
+                self.envelope.text = bytes(header)
                 return b""
             header += block
             _check_gap(len(header))
-        self._surroundings = bytes(header[: found.start()])
+        self.envelope.text = bytes(header[: found.start()])
         return bytes(header[found.end() :])
 
     def _start_piece(self) -> BinaryIO:
@@ -137,10 +144,10 @@ class SplitTrace:
         yield self._end_piece(file)
         if closing := _END_OF_LIST.search(tail):
             tail, trailer = tail[: closing.start(1)], tail[closing.end(1) :]
-            self._surroundings += trailer
-            self.is_closed = self._is_bare or trailer.rstrip(b" \t\r\n\0").endswith(b"}")
+            self.envelope.text += trailer
+            self.envelope.is_closed = self._is_bare or trailer.rstrip(b" \t\r\n\0").endswith(b"}")
         if not _NO_EVENTS.fullmatch(tail):
-            self.ends_mid_event = not closing
+            self.envelope.ends_mid_event = not closing
             remnant = self._start_piece()
             remnant.write(tail)
             yield self._end_piece(remnant, is_remnant=True)

@@ -32,6 +32,8 @@ def read(source: SourceFile) -> list[Reading]:
         "trace",
         rank=rank,
         first_ns=0,
+        first_step=min(iterations, default=None),
+        last_step=max(iterations, default=None),
         facts=Facts(status="finished" if is_whole else "incomplete"),
         tables={"ranks": [{"stage": rank}]},
         bulk=[write_bulk("spans", rows, source.scratch)],
@@ -84,7 +86,7 @@ def _rows(step: int, timings: Any) -> Iterator[Row]:
                     "start_ns": _nanoseconds(start),
                     "duration_ns": max(_nanoseconds(end) - _nanoseconds(start), 0),
                     "phase": phase,
-                    "microbatch": position,
+                    "args": f'{{"position":{position}}}',
                     "step": step,
                 }
     except (KeyError, TypeError, ValueError) as error:

@@ -12,12 +12,13 @@ from tracker.errors import TrackerError, did_you_mean
 from tracker.readers.traces.engine import is_valid_pattern, quoted
 
 CHOICES = {
-    "format": ("dtfm", "kineto", "dftracer", "horovod", "chrome"),
+    "format": ("dtfm", "kineto", "dftracer", "horovod", "chrome", "table"),
     "kind": ("compute", "communication", "copy", "io", "wait", "other"),
     "work": ("device", "host", "none"),
     "phase": ("forward", "loss", "backward", "weight", "sync", "optimizer", "step"),
 }
 _MATCHED = ("category", "lane", "name")
+_CAPTURED = ("microbatch", "stage", "step")
 _IS_WORK = {"device": "true", "host": "null", "none": "false"}
 _PLAIN_WORDS = re.compile(r"[\w:#\- ]+(\|[\w:#\- ]+)*")
 
@@ -38,9 +39,16 @@ class Rule:
         tests = [_test(key, getattr(self, key)) for key in _MATCHED if getattr(self, key)]
         return " and ".join(tests) or "true"
 
+    def capture(self, group: str) -> str | None:
+        """SQL for the number that a named group of the `name` pattern matches, if it has one."""
+        if not isinstance(self.name, str) or f"(?P<{group}>" not in self.name:
+            return None
+        index = re.compile(self.name).groupindex[group]
+        return f"try_cast(regexp_extract(name, {quoted(self.name)}, {index}, 'i') as integer)"
+
 
 def classifying_sql(settings: Mapping[str, Any], trace_format: str) -> dict[str, str]:
-    """SQL for `kind`, `is_work` and `phase`, in terms of the `user_rule` and `rule` given too.
+    """SQL for what the rules decide of a span, in terms of the `user_rule` and `rule` given too.
 
     A user's rule may leave `work` and `phase` out, so that renaming a kernel's kind keeps it work.
     """
@@ -58,7 +66,23 @@ def classifying_sql(settings: Mapping[str, Any], trace_format: str) -> dict[str,
         overrides = [quoted(value) if (value := getattr(rule, key)) else None for rule in own]
         return choice(usual, overrides, "varchar")
 
+    def captured(group: str, *otherwise: str) -> str:
+        choices = []
+        for number, rules in (("user_rule", own), ("rule", built_in)):
+            found = ((n, rule.capture(group)) for n, rule in enumerate(rules, 1))
+            if cases := " ".join(f"when {n} then {sql}" for n, sql in found if sql):
+                choices.append(f"case {number} {cases} end")
+        return f"coalesce({', '.join([*choices, *otherwise, 'null::integer'])})"
+
     return {
+        "rank": "null",
+        "stage": captured("stage"),
+        "microbatch": captured("microbatch", _argument("micro-batch"), _argument("microbatch")),
+        "step": captured(
+            "step",
+            _argument("step"),
+            r"if(phase = 'step', try_cast(regexp_extract(name, '\d+$') as integer), null)",
+        ),
         "user_rule": _first_match(own),
         "rule": _first_match(built_in),
         "kind": text_choice("kind"),
@@ -69,6 +93,12 @@ def classifying_sql(settings: Mapping[str, Any], trace_format: str) -> dict[str,
             "boolean",
         ),
     }
+
+
+def _argument(key: str) -> str:
+    """SQL for a whole number in the arguments of a span that has a phase."""
+    is_there = f"""phase is not null and contains(args, '"{key}"')"""
+    return f"if({is_there}, try_cast(args ->> '{key}' as integer), null)"
 
 
 def _within_reach(rules: list[Rule], trace_format: str) -> Iterator[Rule]:
@@ -120,11 +150,27 @@ def _fault_in(entry: dict[str, Any]) -> str | None:
                 return f"has {key} = {value!r}. Use one of: {', '.join(CHOICES[key])}."
         elif isinstance(value, str):
             if not is_valid_pattern(value):
-                return f"has {key} = {value!r}, which is not a regular expression. Mend it."
+                return f"has {key} = {value!r}, which is not a regular expression. Fix it."
+            if "(?P<" in value and (fault := _fault_in_groups(key, value)):
+                return fault
         elif not isinstance(value, list) or not all(isinstance(item, str) for item in value):
             return f"has {key} = {value!r}. Give a regular expression or a list of exact values."
     if not any(entry.get(key) for key in _MATCHED):
         return "matches every span. Give it a name, category or lane."
     if not entry.keys() & {"kind", "work", "phase"}:
         return "decides nothing. Give it a kind, work or phase."
+    return None
+
+
+def _fault_in_groups(key: str, pattern: str) -> str | None:
+    try:
+        groups = re.compile(pattern).groupindex
+    except re.error as error:
+        return f"has {key} = {pattern!r}, whose groups cannot be read ({error}). Simplify it."
+    for group, index in groups.items():
+        if key != "name" or group not in _CAPTURED or index > 9:
+            return (
+                f"captures {group!r} in {key}. Only the first nine groups of name can capture, "
+                f"and only these: {', '.join(_CAPTURED)}."
+            )
     return None
