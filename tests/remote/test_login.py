@@ -1,4 +1,8 @@
+import os
+import pwd
+import shutil
 import subprocess
+from pathlib import Path
 
 import paramiko
 import pytest
@@ -41,7 +45,7 @@ def test_the_default_file_with_includes_and_comments(tmp_path, monkeypatch):
     monkeypatch.delenv("TRACKER_SSH_CONFIG", raising=False)
     (tmp_path / ".ssh/more").mkdir(parents=True)
     (tmp_path / ".ssh/more/lab").write_text("Host gpu*\n  HostName %h.lab\n  Port=2200 # odd\n")
-    (tmp_path / ".ssh/config").write_text("Include more/*\nUser ada\r\n")
+    (tmp_path / ".ssh/config").write_text(f"Include {tmp_path}/.ssh/more/*\nUser ada\r\n")
     gpu, other = SshConfig().target("gpu1"), SshConfig().target("other")
     assert (gpu.hostname, gpu.port, gpu.user) == ("gpu1.lab", 2200, "ada")
     assert (other.hostname, other.port, other.user) == ("other", 22, "ada")
@@ -84,7 +88,7 @@ def test_hashed_wildcard_and_marked_lines_of_known_hosts(sshd, knowing):
     assert knowing(f"|1|broken| x y\n{paramiko.HostKeys.hash_host(name)} {key}") == "hello"
     assert knowing(f"# note\n@cert-authority * {key}other,[127.0.0.?]:* {key}") == "hello"
     with pytest.raises(HostError, match="unknown host key"):
-        knowing(f"*,!{name} {key}")
+        knowing(f"*,!{name},!127.0.0.1 {key}")
     with pytest.raises(HostError, match="revoked"):
         knowing(f"{name} {key}@revoked * {key}")
 
@@ -119,3 +123,75 @@ def test_keys_come_from_the_agent(sshd, greet, tmp_path, monkeypatch):
                 greet(settings=only, key=absent)
         finally:
             agent.terminate()
+
+
+@pytest.fixture
+def resolve(tmp_path):
+    def resolve(text, host):
+        (tmp_path / "config").write_text(text)
+        return SshConfig(tmp_path / "config").target(host)
+
+    if not shutil.which("ssh"):
+        pytest.skip("OpenSSH's client is not installed (on Debian: apt-get install openssh-client)")
+    return resolve
+
+
+def test_a_block_applies_only_to_the_hosts_that_it_names(resolve, tmp_path):
+    (tmp_path / "included").write_text("Host *\n Port 2200")
+    text = f"Match Host one\n User ada\n Include {tmp_path}/included\nHost *\n User bob"
+    one, other = resolve(text, "one"), resolve(text, "other")
+    assert [(one.user, one.port), (other.user, other.port)] == [("ada", 2200), ("bob", 22)]
+
+
+@pytest.mark.parametrize(("first", "command"), [("none", None), ("via %n %h", "via a a.lab")])
+def test_an_earlier_proxy_command_beats_a_later_jump(resolve, first, command):
+    target = resolve(f"Host a\n ProxyCommand {first}\nHost *\n ProxyJump b\n HostName %h.lab", "a")
+    assert (target.jumps, target.proxy_command) == ([], command)
+
+
+def test_tokens_and_times_are_worked_out(resolve):
+    target = resolve(
+        "HostName %h.lab\nConnectTimeout 1m\nIdentityFile %d/%n-%r%%\nProxyJump gate-%n\n"
+        "UserKnownHostsFile /keys/%h\nIdentityAgent /agents/%n",
+        "ada@a",
+    )
+    assert target.connect_timeout_s == 60
+    assert target.key_files == [Path(pwd.getpwuid(os.getuid()).pw_dir, "a-ada%")]
+    assert (target.jumps, target.agent_socket) == (["gate-a"], "/agents/a")
+    assert target.known_hosts_files[0] == Path("/keys/a.lab")
+
+
+def test_a_plain_host_name_needs_no_ssh(sshd, tmp_path, monkeypatch):
+    (tmp_path / ".ssh").mkdir()
+    shutil.copy(sshd.key, tmp_path / ".ssh/id_ed25519")
+    shutil.copy(sshd.known_hosts, tmp_path / ".ssh/known_hosts")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(UsageError, match="needs `ssh`"):
+        SshConfig()
+    monkeypatch.delenv("TRACKER_SSH_CONFIG")
+    with SshMachine(f"{sshd.user}@127.0.0.1:{sshd.port}", SshConfig()) as machine:
+        assert machine.run("printf hello") == "hello"
+
+
+def test_a_known_host_without_its_port_counts_until_it_has_one(sshd, knowing, tmp_path):
+    other = make_key(tmp_path / "other")
+    assert knowing(f"127.0.0.1 {sshd.host_key}") == "hello"
+    with pytest.raises(HostError, match="unknown host key"):
+        knowing(f"127.0.0.1 {other}")
+    with pytest.raises(HostError, match="has changed"):
+        knowing(f"127.0.0.1 {sshd.host_key}[127.0.0.1]:{sshd.port} {other}")
+
+
+@pytest.mark.parametrize("kind", ["ed25519", "ecdsa", "rsa"])
+def test_a_certificate_is_offered_and_an_expired_one_does_not_hide_its_key(tmp_path, kind):
+    make_key(tmp_path / "authority")
+    with serving(tmp_path / "s", f"TrustedUserCAKeys {tmp_path}/authority.pub") as server:
+        server.key.unlink()
+        public = make_key(server.key, kind)
+        for validity, authorized in [("-1d:+1d", ""), ("-2d:-1d", public)]:
+            sign = ["ssh-keygen", "-q", "-s", tmp_path / "authority", "-I", "id", "-n", server.user]
+            subprocess.run([*sign, "-V", validity, f"{server.key}.pub"], check=True)
+            server.authorized_keys.write_text(authorized)
+            with SshMachine("node1", SshConfig(server.config)) as machine:
+                assert machine.run("printf hello") == "hello"

@@ -3,10 +3,12 @@
 import hashlib
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
 from tracker.remote.machine import Entry, Machine, sha256_of
+from tracker.sharing import make_folder, share
 
 _NS_PER_S = 10**9
 # Below this, fetching a grown file whole is quicker than asking whether its start has changed.
@@ -41,7 +43,8 @@ class Copies:
         for file, digest in zip(doubtful, digests, strict=True):
             location = self.location(file)
             if digest == sha256_of(location):
-                os.utime(location, ns=(file.modified_ns, location.stat().st_mtime_ns))
+                with suppress(PermissionError):  # a colleague's copy is checked again next time
+                    os.utime(location, ns=(file.modified_ns, location.stat().st_mtime_ns))
             else:
                 changed.append(file)
         return changed
@@ -50,9 +53,10 @@ class Copies:
         """Goes on from a broken transfer, or from the copy of a file that has since grown."""
         location = self.location(file)
         partial = self.folder / "partial" / hashlib.sha256(os.fsencode(file.path)).hexdigest()
-        partial.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(partial.parent)
         offset = self._reusable_bytes(file, partial, location)
         with partial.open("ab" if offset else "wb") as copy:
+            share(partial)
             for block in self._machine.read(file, offset):
                 self.fetched_bytes += copy.write(block)
         modified_ns = file.modified_ns
@@ -64,6 +68,8 @@ class Copies:
         return partial.replace(location)
 
     def _reusable_bytes(self, file: Entry, partial: Path, location: Path) -> int:
+        if partial.exists() and partial.stat().st_uid != os.geteuid():
+            partial.unlink()  # only its owner could set its time
         if partial.exists():
             return partial.stat().st_size if self._starts_with(file, partial) else 0
         large = location.is_file() and location.stat().st_size >= _WORTH_EXTENDING_BYTES
@@ -85,7 +91,7 @@ class Copies:
             for parent in location.relative_to(self.folder).parents:
                 if (self.folder / parent).is_file():
                     (self.folder / parent).unlink()
-            location.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(location.parent)
 
 
 def _signature(file: Entry) -> tuple[int, int]:

@@ -5,7 +5,7 @@ paramiko's own reader misses wildcards and fails on lines that start with a mark
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 import paramiko
@@ -20,10 +20,19 @@ class KnownKey:
     kind: str
     base64: str
     file: str
+    # Listed under the host's bare name, though it listens on another port than 22.
+    is_for_other_port: bool = False
 
 
 def known_keys(target: Target) -> list[KnownKey]:
-    return list(_entries(target))
+    """The host's keys. As in ssh, those without its port count if it has none with the port."""
+    known = list(_entries(target, target.known_as))
+    if target.known_as == target.host_key_alias or target.port == 22:
+        return known
+    if any(key.marker is None for key in known):
+        return known
+    bare = _entries(target, target.hostname)
+    return known + [replace(key, is_for_other_port=True) for key in bare]
 
 
 def check_host_key(
@@ -38,6 +47,7 @@ def check_host_key(
         )
     if None in markers:
         return
+    known = [key for key in known if not key.is_for_other_port]
     if earlier := next((key for key in known if key.marker is None), None):
         forget = shlex.join(["ssh-keygen", "-R", target.known_as, "-f", earlier.file])
         raise HostError(
@@ -49,11 +59,12 @@ def check_host_key(
     if known:
         # ssh would trust the certificate and record nothing, so ask it for the plain key.
         ssh_options = [*ssh_options, "-o", f"HostKeyAlgorithms={offered.get_name()}"]
+    file = next(iter(target.known_hosts_files), "the file in UserKnownHostsFile")
     raise HostError(
         target.name,
         f"unknown host key {offered.fingerprint}. Run "
         f"`{_ssh_command(target, ssh_options)}` once, check the fingerprint and accept it, "
-        f"which adds it to {target.known_hosts_files[0]}.",
+        f"which adds it to {file}.",
     )
 
 
@@ -63,14 +74,14 @@ def _ssh_command(target: Target, options: list[str]) -> str:
     return shlex.join(["ssh", *options, address])
 
 
-def _entries(target: Target) -> Iterator[KnownKey]:
+def _entries(target: Target, name: str) -> Iterator[KnownKey]:
     for file in target.known_hosts_files:
         if not file.is_file():
             continue
         for line in file.read_text(errors="replace").splitlines():
             fields = line.split()
             marker = fields.pop(0) if line.lstrip().startswith("@") else None
-            if len(fields) >= 3 and _names_host(fields[0], target.known_as.lower()):
+            if len(fields) >= 3 and _names_host(fields[0], name.lower()):
                 yield KnownKey(marker, fields[1], fields[2], str(file))
 
 

@@ -1,5 +1,6 @@
 """Opens an authenticated SSH transport, through whatever jump hosts lie on the way."""
 
+import copy
 import logging
 import socket
 import subprocess
@@ -20,6 +21,15 @@ from tracker.remote.host_keys import check_host_key, known_keys
 WINDOW_BYTES = 16 * 2**20
 _KEEPALIVE_S = 30
 _MOST_JUMPS = 10
+# What paramiko raises for a key that is missing, locked, damaged or of another kind.
+_UNUSABLE_KEY = (
+    OSError,
+    LookupError,
+    TypeError,
+    ValueError,
+    UnsupportedAlgorithm,
+    paramiko.SSHException,
+)
 
 # paramiko logs a traceback for each failure that it also raises.
 logging.getLogger("paramiko").setLevel(logging.CRITICAL)
@@ -50,7 +60,7 @@ def _route(name: str, config: SshConfig) -> list[Target]:
     while route[0].jumps:
         route[:0] = [config.target(jump) for jump in route[0].jumps]
         if len(route) > _MOST_JUMPS:
-            raise HostError(name, f"its ProxyJump leads in a circle. Mend {config.path}.")
+            raise HostError(name, f"its ProxyJump leads in a circle. Fix {config.path}.")
     return route
 
 
@@ -122,15 +132,34 @@ def _authenticate(transport: paramiko.Transport, target: Target) -> None:
 
 
 def _keys(target: Target, cleanup: ExitStack) -> Iterator[paramiko.PKey]:
+    """Each key file with each of its certificates and then alone, and last the agent's keys."""
     locked = []
-    for file in target.key_files:
-        try:
-            yield paramiko.PKey.from_path(file)
-        except (OSError, TypeError, ValueError, UnsupportedAlgorithm, paramiko.SSHException):
+    for named in target.key_files:
+        file = named.with_name(named.name.removesuffix("-cert.pub"))
+        if key := _private_key(file):
+            yield from _certified(key, target.certificate_files or [Path(f"{file}-cert.pub")])
+            yield key
+        else:
             locked.append(_public_half(file))
     for key in _agent_keys(target.agent_socket, cleanup):
         if not target.only_key_files or any(key.get_base64() in public for public in locked):
             yield key
+
+
+def _private_key(file: Path) -> paramiko.PKey | None:
+    """`PKey.from_path` would attach a certificate, which the key could not be offered without."""
+    for kind in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):
+        with suppress(*_UNUSABLE_KEY):
+            return kind.from_private_key_file(str(file))
+    return None
+
+
+def _certified(key: paramiko.PKey, certificates: list[Path]) -> Iterator[paramiko.PKey]:
+    for certificate in filter(Path.is_file, certificates):
+        with suppress(OSError, ValueError):  # damaged, or for another kind of key
+            certified = copy.copy(key)
+            certified.load_certificate(str(certificate))
+            yield certified
 
 
 def _public_half(file: Path) -> str:

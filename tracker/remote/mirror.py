@@ -14,6 +14,7 @@ from tracker.remote.errors import HostError, UnreachableError
 from tracker.remote.machine import Entry
 from tracker.remote.search import Search, describe_failure
 from tracker.remote.ssh import SshMachine
+from tracker.sharing import make_folder, share
 
 _HOSTS_AT_ONCE = 16
 _TRIES_PER_FILE = 3
@@ -81,8 +82,9 @@ class _HostMirror:
                 search = Search(self.machine)
                 found = search.files(self.machine.absolute(pattern))
                 self.errors += search.problems
-                self.copies.folder.mkdir(parents=True, exist_ok=True)
-                with FileLock(self.copies.folder / "lock"):
+                lock = make_folder(self.copies.folder) / "lock"
+                with FileLock(lock):
+                    share(lock)
                     outdated = set(self.copies.outdated(found))
                     for file in found:
                         self._add(file, fetch=file in outdated)

@@ -14,7 +14,7 @@ from tracker.remote.config import SshConfig
 from tracker.remote.errors import UnreachableError
 from tracker.remote.login import log_in
 from tracker.remote.machine import Entry, Machine
-from tracker.remote.sftp import GulpingClient, list_folder, read_file
+from tracker.remote.sftp import SftpClient, list_folder, read_file
 
 # A host that is silent for this long while we wait for it counts as gone.
 _SILENCE_S = 60
@@ -35,7 +35,7 @@ class SshMachine(Machine):
         self._config = config
         self._cleanup = ExitStack()
         self._transport: paramiko.Transport | None = None
-        self._sftp_client: paramiko.SFTPClient | None = None
+        self._sftp_client: SftpClient | None = None
 
     @property
     def address(self) -> str:
@@ -46,7 +46,7 @@ class SshMachine(Machine):
         with suppress(OSError):  # the account may be allowed nothing but SFTP
             return self.run('cd && printf %s "$PWD"')
         with self._sftp() as sftp:
-            return sftp.normalize(".")
+            return sftp.real_path(".")
 
     def run(self, script: str) -> str:
         # The script travels on standard input, so the user's login shell never parses it.
@@ -131,16 +131,15 @@ class SshMachine(Machine):
             ) from None
 
     def _sftp_was_closed(self) -> bool:
-        return self._sftp_client is not None and self._sftp_client.sock.closed
+        return self._sftp_client is not None and self._sftp_client.channel.closed
 
     @contextmanager
-    def _sftp(self) -> Iterator[paramiko.SFTPClient]:
+    def _sftp(self) -> Iterator[SftpClient]:
         with self._connection() as transport:
             if self._sftp_client is None:
                 channel = transport.open_session(timeout=_SILENCE_S)
                 channel.settimeout(_SILENCE_S)
-                channel.invoke_subsystem("sftp")
-                self._sftp_client = GulpingClient(channel)
+                self._sftp_client = SftpClient(channel)
             yield self._sftp_client
 
 
