@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections import namedtuple
 from importlib import resources
 from types import SimpleNamespace
 
@@ -18,7 +19,7 @@ def test_cpu_memory_and_disks_are_sampled(lab, ask):
     result = lab.sweep(command="sleep 1.2", monitors=["cpu", "disk", "gpu"])
     assert result.exit_code == 0
     values = dict(ask("select device || ' ' || name, max(value) from device_samples group by 1"))
-    assert 0 <= values["cpu busy_fraction"] <= 1
+    assert 0 <= values["cpu iowait_fraction"] <= values["cpu busy_fraction"] <= 1
     assert 2**20 < values["memory memory_bytes"] < psutil.virtual_memory().total
     disks = {f"{disk} {name}" for disk, name in monitors._disk_bytes()}
     assert disks <= values.keys()
@@ -40,7 +41,7 @@ def test_a_tracers_local_times_are_in_its_hosts_zone(lab, ask):
 
 
 def test_gpus_through_nvml(monkeypatch):
-    def unsupported(gpu):
+    def unsupported(gpu, version=None):
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
 
     monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
@@ -77,3 +78,27 @@ def test_gpus_through_nvidia_smi(tmp_path):
         ("node1", "gpu0", "power_w", 251.3),
         ("node1", "gpu1", "memory_bytes", 2 * 2**20),
     }
+
+
+@pytest.mark.parametrize(("has_version_2", "used"), [(True, 100), (False, 700)])
+def test_gpu_memory_leaves_out_what_the_driver_reserves(monkeypatch, has_version_2, used):
+    def memory(gpu, version=None):
+        if version and not has_version_2:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+        return SimpleNamespace(used=100 if version == pynvml.nvmlMemory_v2 else 700)
+
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: 1)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", lambda index: index)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", memory)
+    assert ("gpu0", "memory_bytes", used) in monitors.gpu_sampler()()
+
+
+def test_waiting_for_io_is_busy_as_it_is_for_mpstat(monkeypatch):
+    times = namedtuple("times", "user idle iowait guest")
+    readings = iter([times(10, 10, 10, 5), times(12, 15, 13, 6)])
+    monkeypatch.setattr(psutil, "cpu_times", lambda: next(readings))
+    assert list(monitors.cpu_sampler()()) == [
+        ("cpu", "busy_fraction", 0.5),
+        ("cpu", "iowait_fraction", 0.3),
+    ]

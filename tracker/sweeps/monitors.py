@@ -22,17 +22,35 @@ INTERVAL_S = 1
 _VOLUME = re.compile(r"loop|ram|zram|dm-|md")
 
 # A device, the name of what was measured, and its value.
-Reading = tuple[str, str, float]
-Sampler = Callable[[], Iterator[Reading]]
+Sample = tuple[str, str, float]
+Sampler = Callable[[], Iterator[Sample]]
 
 
 def cpu_sampler() -> Sampler:
-    psutil.cpu_percent()  # each call covers the time since the last
-    return lambda: iter([("cpu", "busy_fraction", psutil.cpu_percent() / 100)])
+    """As for mpstat, busy is all but idle, so waiting for I/O counts. `cpu_percent` omits that."""
+    last = _cpu_seconds()
+
+    def sample() -> Iterator[Sample]:
+        nonlocal last
+        now = _cpu_seconds()
+        total, idle, iowait = (after - before for before, after in zip(last, now, strict=True))
+        last = now
+        if total > 0:
+            yield "cpu", "busy_fraction", min(max(1 - idle / total, 0), 1)
+            yield "cpu", "iowait_fraction", min(max(iowait / total, 0), 1)
+
+    return sample
+
+
+def _cpu_seconds() -> tuple[float, float, float]:
+    """In all, idle, and waiting for I/O. Linux counts guests' time as user time too."""
+    times = psutil.cpu_times()._asdict()
+    total = sum(seconds for name, seconds in times.items() if not name.startswith("guest"))
+    return total, times["idle"], times.get("iowait", 0)
 
 
 def memory_sampler() -> Sampler:
-    def sample() -> Iterator[Reading]:
+    def sample() -> Iterator[Sample]:
         memory = psutil.virtual_memory()
         yield "memory", "memory_bytes", memory.total - memory.available
 
@@ -42,7 +60,7 @@ def memory_sampler() -> Sampler:
 def disk_sampler() -> Sampler:
     last, then = _disk_bytes(), time.monotonic()
 
-    def sample() -> Iterator[Reading]:
+    def sample() -> Iterator[Sample]:
         nonlocal last, then
         totals, now = _disk_bytes(), time.monotonic()
         for disk, name in sorted(totals.keys() & last.keys()):
@@ -73,13 +91,21 @@ def gpu_sampler() -> Sampler:
     if not gpus:
         with Path("remarks").open("a") as remarks:
             remarks.write("no GPU was found, so none is monitored.\n")
+
+    def used_bytes(gpu: object) -> float:
+        """Like nvidia-smi, version 2 leaves out what the driver reserves. Old drivers lack it."""
+        try:
+            return float(pynvml.nvmlDeviceGetMemoryInfo(gpu, pynvml.nvmlMemory_v2).used)
+        except pynvml.NVMLError:
+            return float(pynvml.nvmlDeviceGetMemoryInfo(gpu).used)
+
     gauges = {
         "busy_fraction": lambda gpu: pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu / 100,
-        "memory_bytes": lambda gpu: pynvml.nvmlDeviceGetMemoryInfo(gpu).used,
+        "memory_bytes": used_bytes,
         "power_w": lambda gpu: pynvml.nvmlDeviceGetPowerUsage(gpu) / 1000,
     }
 
-    def sample() -> Iterator[Reading]:
+    def sample() -> Iterator[Sample]:
         for index, gpu in enumerate(gpus):
             for name, gauge in gauges.items():
                 with suppress(pynvml.NVMLError):  # not every card has every gauge

@@ -26,8 +26,11 @@ sample_host() {
     }
     $1 == "uptime" { seconds = since("uptime", $2) }
     $1 == "cpu" {
-      busy = since("busy", $2 + $3 + $4 + $7 + $8 + $9); idle = since("idle", $5 + $6)
-      if (idle >= 0 && busy + idle > 0) row("cpu", "cpu", "busy_fraction", busy / (busy + idle))
+      # As for mpstat, busy is all but idle, so waiting for I/O counts.
+      ticks = since("ticks", $2 + $3 + $4 + $5 + $6 + $7 + $8 + $9)
+      idle = since("idle", $5); iowait = since("iowait", $6)
+      if (ticks > 0 && idle >= 0 && idle <= ticks) row("cpu", "cpu", "busy_fraction", 1 - idle / ticks)
+      if (ticks > 0 && iowait >= 0) row("cpu", "cpu", "iowait_fraction", iowait / ticks)
     }
     $1 == "MemTotal:" { total = $2 }
     $1 == "MemAvailable:" { row("memory", "memory", "memory_bytes", (total - $2) * 1024) }
