@@ -1,9 +1,10 @@
 """Prefect flows over the functions that the commands call.
 
-Prefect reads its settings when it is imported, so its telemetry is turned off here, first.
+Prefect reads its settings when it is imported, so the environment is put right here, first.
 """
 
 import os
+from urllib.request import getproxies
 
 
 def turn_telemetry_off() -> None:
@@ -15,4 +16,13 @@ def turn_telemetry_off() -> None:
     )
 
 
+def keep_loopback_off_proxies() -> None:
+    """A site's `http_proxy` cannot reach a Prefect server on this machine."""
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
+    if exempt != "*" and getproxies():
+        hosts = dict.fromkeys([*filter(None, exempt.split(",")), "127.0.0.1", "localhost"])
+        os.environ.update(no_proxy=",".join(hosts), NO_PROXY=",".join(hosts))
+
+
 turn_telemetry_off()
+keep_loopback_off_proxies()

@@ -8,7 +8,6 @@ import signal
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import timedelta
 from typing import Any
 
 import httpx
@@ -17,18 +16,18 @@ from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.exceptions import PrefectException
 from prefect.runner import Runner
-from prefect.schedules import Cron, Interval, Schedule
+from prefect.schedules import Schedule
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 from prefect.states import Completed, Failed, State
 from prefect.types.entrypoint import EntrypointType
-from tzlocal import get_localzone_name
 
 from tracker.collection.config import DEFAULT_EVERY_S, Source
 from tracker.collection.passes import collect
 from tracker.errors import TrackerError
 from tracker.flows.ingestion import run_ingestion
 from tracker.flows.runtime import named_server
-from tracker.flows.server import local_server
+from tracker.flows.schedules import schedule_of
+from tracker.flows.server import bounded_history, local_server
 from tracker.specs import validated
 from tracker.store import Store
 
@@ -60,20 +59,30 @@ def serve(
     store: Store, sources: Sequence[Source], port: int | None, on_ready: Callable[[str], None]
 ) -> None:
     """Runs until a signal comes. `on_ready` is given the address of Prefect's UI."""
+    scheduled = [(source, schedule_of(source)) for source in sources]
+    logging.getLogger("prefect.runner.state_proposer").addFilter(_is_not_a_skipped_pass)
     with suppress(KeyboardInterrupt), _signals_interrupt(), _server(port) as ui_url:
         try:
-            asyncio.run(_run(store, sources, lambda: on_ready(ui_url)))
+            asyncio.run(_run(store, scheduled, lambda: on_ready(ui_url)))
         except* (httpx.HTTPError, PrefectException) as errors:
             raise TrackerError(
                 f"The Prefect server failed ({errors.exceptions[0]}). Check it, and serve again."
             ) from errors
 
 
-async def _run(store: Store, sources: Sequence[Source], on_ready: Callable[[], None]) -> None:
+def _is_not_a_skipped_pass(record: logging.LogRecord) -> bool:
+    """The server cancels a pass that falls due during another. The runner calls that aborted."""
+    message = record.getMessage()
+    return not (message.startswith("Aborted submission") and "CANCELLED" in message)
+
+
+async def _run(
+    store: Store, sources: Sequence[tuple[Source, Schedule]], on_ready: Callable[[], None]
+) -> None:
     # A run that was fetched early would hold its source's only slot while it waited.
     runner = Runner("tracker", query_seconds=POLL_S, prefetch_seconds=0, limit=len(sources) + 1)
-    for source in sources:
-        await _deploy(runner, store, source)
+    for source, schedule in sources:
+        await _deploy(runner, store, source, schedule)
     on_ready()
     # The runner stops on SIGTERM by cancelling its runs and pausing its schedules.
     for number in STOP_SIGNALS:
@@ -82,7 +91,7 @@ async def _run(store: Store, sources: Sequence[Source], on_ready: Callable[[], N
     await runner.start()
 
 
-async def _deploy(runner: Runner, store: Store, source: Source) -> None:
+async def _deploy(runner: Runner, store: Store, source: Source, schedule: Schedule) -> None:
     deployment = await collect_source.ato_deployment(
         _deployment_name(store, source),
         description=f"{source.label} into {store.root}",
@@ -90,7 +99,7 @@ async def _deploy(runner: Runner, store: Store, source: Source) -> None:
             "warehouse": str(store.root),
             "source": source.model_dump(mode="json", exclude_defaults=True),
         },
-        schedule=_schedule(source),
+        schedule=schedule,
         concurrency_limit=ConcurrencyLimitConfig(
             limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
         ),
@@ -104,7 +113,8 @@ async def _deploy(runner: Runner, store: Store, source: Source) -> None:
         )
         if not source.cron:
             await client.create_flow_run_from_deployment(deployment_id)
-    when = f"at {source.cron}" if source.cron else f"every {source.every_s or DEFAULT_EVERY_S:g} s"
+    every_s = source.every_s or DEFAULT_EVERY_S
+    when = f"at {source.cron} in {schedule.timezone}" if source.cron else f"every {every_s:g} s"
     log.info("Collecting %s %s.", source.label, when)
 
 
@@ -112,12 +122,6 @@ def _deployment_name(store: Store, source: Source) -> str:
     """Warehouses that share a server must not replace each other's deployments."""
     readable = re.sub(r"[^\w-]+", "-", source.experiment)
     return f"{readable}-{zlib.crc32(os.fsencode(store.root / source.key)):08x}"
-
-
-def _schedule(source: Source) -> Schedule:
-    if source.cron:
-        return Cron(source.cron, timezone=get_localzone_name())
-    return Interval(timedelta(seconds=source.every_s or DEFAULT_EVERY_S))
 
 
 @contextmanager
@@ -128,7 +132,7 @@ def _server(port: int | None) -> Iterator[str]:
             yield get_current_settings().ui_url or ""
             return
         log.info("Starting a Prefect server.")
-        url = stack.enter_context(local_server(port))
+        url = stack.enter_context(local_server(port, bounded_history()))
         stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
         yield url.removesuffix("/api")
 

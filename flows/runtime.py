@@ -14,6 +14,7 @@ from prefect.states import State
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from tracker.errors import TrackerError
+from tracker.flows import keep_loopback_off_proxies
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,6 +39,7 @@ def may_pass(_task: object, _task_run: object, state: State[Any]) -> bool:
 
 def named_server() -> str | None:
     """The address of the API that the user's Prefect settings name, once it has answered."""
+    keep_loopback_off_proxies()
     if url := get_current_settings().api.url:
         with get_client(sync_client=True) as client:
             if error := client.api_healthcheck():

@@ -18,6 +18,7 @@ HOST = "127.0.0.1"
 USUAL_PORT = 4200
 START_S = 180
 STOP_S = 15
+HISTORY_DAYS = 7
 
 
 @contextmanager
@@ -42,6 +43,26 @@ def local_server(port: int | None = None, env: Mapping[str, str] | None = None) 
             with suppress(subprocess.TimeoutExpired):
                 process.wait(STOP_S)
             process.kill()
+
+
+def bounded_history() -> dict[str, str]:
+    """The settings for a server that forgets old flow runs, with their logs and artifacts.
+
+    It gets a database of its own, since Prefect's usual one may hold the user's other flows.
+    A database that the user named keeps the user's settings.
+    """
+    from prefect.settings import get_current_settings
+
+    settings = get_current_settings()
+    url, folder = settings.server.database.connection_url, f"sqlite+aiosqlite:///{settings.home}"
+    if url and url.get_secret_value() != f"{folder}/prefect.db":
+        return {}
+    defaults = {
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"{folder}/tracker.db",
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_RETENTION_PERIOD": str(HISTORY_DAYS * 24 * 3600),
+    }
+    return {name: os.environ.get(name, value) for name, value in defaults.items()}
 
 
 def _free_port(wanted: int | None) -> int:

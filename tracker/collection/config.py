@@ -7,7 +7,6 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from croniter import croniter
 from pydantic import Field, field_validator, model_validator
 
 from tracker.errors import TrackerError, UsageError
@@ -15,6 +14,7 @@ from tracker.ingest.options import IngestOptions
 from tracker.specs import StrictModel, load_toml, validated
 
 DEFAULT_EVERY_S = 300
+CRON_ADVICE = 'give minute, hour, day, month and weekday, as in "0 * * * *"'
 
 
 class Source(StrictModel):
@@ -58,8 +58,9 @@ class Source(StrictModel):
     @field_validator("cron")
     @classmethod
     def _check_cron(cls, cron: str | None) -> str | None:
-        if cron is not None and not croniter.is_valid(cron):
-            raise ValueError('give minute, hour, day, month and weekday, as in "0 * * * *"')
+        """Only its shape. `serve` has Prefect check the rest, which is slow to import."""
+        if cron is not None and not cron.startswith("@") and len(cron.split()) < 5:
+            raise ValueError(CRON_ADVICE)
         return cron
 
     @model_validator(mode="after")

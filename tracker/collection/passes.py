@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from tracker.collection.config import Source
 from tracker.errors import TrackerError
@@ -28,7 +28,7 @@ def collect(
 
     A source that cannot be read at all is a failure in the summary, so that others go on.
     """
-    lock = FileLock(store.layout.lock(f"source-{source.key}"))
+    lock = store.lock(f"source-{source.key}")
     try:
         with lock.acquire(blocking=wait):
             return _read(store, source, ingest)
