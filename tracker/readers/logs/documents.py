@@ -63,3 +63,16 @@ def folder_name(source: SourceFile, levels_up: int = 0) -> str | None:
     """For files whose own name is the same in every run."""
     parents = source.path.parents
     return (parents[levels_up].name or None) if levels_up < len(parents) else None
+
+
+def read_piece(source: SourceFile, offset: int, size: int) -> tuple[bytes, bool]:
+    """Up to `size` bytes, and False if a compressed file turned out to be cut off."""
+    parts = []
+    try:
+        with source.open(offset) as stream:
+            while size and (part := stream.read1(size)):  # type: ignore[attr-defined]
+                parts.append(part)
+                size -= len(part)
+    except EOFError:
+        return b"".join(parts), False
+    return b"".join(parts), True
