@@ -1,27 +1,35 @@
--- One row per pipeline pass in the middle one of the steps that every rank recorded.
-with whole_steps as (
-    select step
-    from windows
-    group by step
-    qualify count(*) = max(count(*)) over ()
+-- One row per span of a pipeline's passes, exchange and optimizer, in the steps $steps.
+with placed as (
+    select
+        rank,
+        step,
+        -- The optimizer's collectives, such as for clipping, wait for peers as an exchange does.
+        if(kind = 'communication', 'sync', phase) as phase,
+        microbatch,
+        try_cast(args ->> 'stage' as integer) as stage,
+        start_ns - zero_ns as start_ns,
+        duration_ns
+    from events
+    join ranks using (rank)
+    where kind = 'compute' and events.phase in ('forward', 'loss', 'backward', 'weight')
+        or kind <> 'wait' and events.phase in ('sync', 'optimizer')
 ),
 
-middle as (
-    select rank, step, stage, start_ns + zero_ns as from_ns, end_ns + zero_ns as to_ns
+chosen as (
     from windows
-    join ranks using (rank)
-    where step = (select quantile_disc(step, 0.5) from whole_steps)
+    where step in (select unnest($steps))
+),
+
+stepped as (
+    from placed
+    where step in (select unnest($steps))
+    union all
+    select p.* replace (w.step as step)
+    from placed as p
+    asof join chosen as w on w.rank = p.rank and w.start_ns <= p.start_ns
+    where p.step is null and p.start_ns < w.end_ns
 )
 
-select
-    rank,
-    stage,
-    phase,
-    microbatch,
-    start_ns - from_ns as start_ns,
-    events.start_ns - from_ns + duration_ns as end_ns
-from events
-join middle using (rank)
-where kind = 'compute' and phase in ('forward', 'loss', 'backward', 'weight')
-    and coalesce(events.step = middle.step, events.start_ns >= from_ns and events.start_ns < to_ns)
-order by rank, events.start_ns, duration_ns desc
+select * exclude (duration_ns), start_ns + duration_ns as end_ns
+from stepped
+order by step, rank, start_ns, duration_ns desc

@@ -13,13 +13,17 @@ predicted as (
         v.spec ->> 'calibrated_from' as source_id,
         l.stages,
         l.replicas,
-        if(s.strategy = 'interleaved', (v.spec ->> '$.pipeline.chunks')::bigint, 1) as chunks,
+        coalesce(
+            s.chunks, if(s.strategy = 'interleaved', (v.spec ->> '$.pipeline.chunks')::bigint, 1)
+        ) as rank_chunks,
         coalesce((v.spec ->> '$.pipeline.accumulation_steps')::bigint, 1) as accumulation_steps,
         (v.spec ->> '$.pipeline.microbatches')::bigint as microbatches,
         s.microbatch_samples,
-        -- With one chunk or one microbatch, some orders are the same as 1F1B.
+        s.order_key,
+        -- Runs stored without a key are paired by name. With one chunk or one microbatch,
+        -- some orders are the same as 1F1B.
         case
-            when s.strategy = 'interleaved' and chunks = 1 then '1f1b'
+            when s.strategy = 'interleaved' and rank_chunks = 1 then '1f1b'
             when s.strategy = 'gpipe' and s.microbatches = replicas * accumulation_steps then '1f1b'
             else s.strategy
         end as runs_like
@@ -28,6 +32,7 @@ predicted as (
     join store.versions as v using (experiment, version)
     join layouts as l using (run_id)
     where s.strategy in ('gpipe', '1f1b', 'interleaved', 'zero-bubble')
+        or s.order_key is not null
 ),
 
 measured as (
@@ -51,7 +56,12 @@ pairs as (
     select
         p.run_id,
         m.run_id as measured_run_id,
-        m.placement as measured_placement,
+        -- A searched order may give its first stage to any rank.
+        if(
+            p.order_key = m.order_key_by_rank,
+            list_sort(m.placement::bigint[][]),
+            m.placement::bigint[][]
+        ) as measured_placement,
         list_transform(m.work, lambda value, place: value = source.work[place]) as agreements,
         case
             when m.run_id = p.source_id then 'source'
@@ -62,10 +72,10 @@ pairs as (
     left join measured as source on source.run_id = p.source_id
     left join store.runs as source_run on source_run.run_id = p.source_id
     join measured as m
-        on m.strategy = p.runs_like and m.stages = p.stages and m.replicas = p.replicas
-        and m.chunks = p.chunks and m.microbatches = p.microbatches
-        and m.accumulation_steps = p.accumulation_steps
-    where coalesce(lower(m.instance_type) = lower(p.instance_type), true)
+        on m.stages = p.stages and m.replicas = p.replicas and m.chunks = p.rank_chunks
+        and m.microbatches = p.microbatches and m.accumulation_steps = p.accumulation_steps
+    where coalesce(p.order_key in (m.order_key, m.order_key_by_rank), m.strategy = p.runs_like)
+        and coalesce(lower(m.instance_type) = lower(p.instance_type), true)
         and coalesce(m.microbatch_samples = p.microbatch_samples, true)
 ),
 
@@ -75,6 +85,13 @@ tests as (
     where matched_by is not null and not coalesce(list_contains(agreements, false), false)
 )
 
-select p.run_id, source_id, stages, replicas, chunks, microbatches, tests.* exclude (run_id)
+select
+    p.run_id,
+    source_id,
+    stages,
+    replicas,
+    rank_chunks as chunks,
+    microbatches,
+    tests.* exclude (run_id)
 from predicted as p
 left join tests using (run_id)

@@ -7,8 +7,8 @@ import pytest
 from tests.calibration.recordings import BACKWARD_S, FORWARD_S, near, spans_of, timeline
 from tracker.planning.calibrated_spec import tidied
 from tracker.scheduling.calibration.fit import fit_steps
-from tracker.scheduling.calibration.layout import NotAPipelineError, recognise
-from tracker.scheduling.calibration.passes import step_of
+from tracker.scheduling.calibration.passes import NotAPipelineError, step_of
+from tracker.scheduling.calibration.pipeline import recognise
 from tracker.scheduling.fixed_order import simulate_fixed_order
 from tracker.scheduling.problem import build_problem
 from tracker.scheduling.spec import Spec
@@ -26,17 +26,17 @@ def fitted(spans):
         for own in by_step
     ]
     steps = [step_of(own) for own in by_step]
-    layout = recognise(steps[0], {})
-    fit = fit_steps(steps, durations_s, layout)
-    stage_of = {rank: stage for stage, ranks in enumerate(layout.placement) for rank in ranks}
-    model = tidied(fit.model) | {"stage_of_rank": [stage_of[rank] for rank in layout.ranks]}
+    pipeline = recognise(steps[0], {})
+    fit = fit_steps(steps, durations_s, pipeline)
+    stage_of = {rank: stage for stage, ranks in enumerate(pipeline.placement) for rank in ranks}
+    model = tidied(fit.model) | {"stage_of_rank": [stage_of[rank] for rank in pipeline.ranks]}
     return fit, {"cluster": tidied(fit.cluster), "model": model, "pipeline": fit.pipeline}
 
 
 def replay_s(spec, **pipeline):
     document = spec | {"name": "fitted", "pipeline": spec["pipeline"] | pipeline}
     problem = build_problem(Spec.model_validate(document))
-    return simulate_fixed_order(problem, problem.spec.pipeline.order).iteration_s
+    return simulate_fixed_order(problem).iteration_s
 
 
 @pytest.mark.parametrize("order", ["1f1b", "gpipe"])

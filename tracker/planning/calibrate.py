@@ -14,7 +14,8 @@ from tracker.planning.calibrated_spec import spec_text, tidied
 from tracker.planning.measured_steps import MeasuredSteps, read_steps
 from tracker.records import Row
 from tracker.scheduling.calibration.fit import Fit, fit_steps
-from tracker.scheduling.calibration.layout import Layout, NotAPipelineError, recognise
+from tracker.scheduling.calibration.passes import NotAPipelineError
+from tracker.scheduling.calibration.pipeline import ObservedPipeline, recognise
 from tracker.scheduling.fixed_order import simulate_fixed_order
 from tracker.scheduling.problem import build_problem
 from tracker.scheduling.spec import Spec
@@ -53,21 +54,21 @@ def calibrate(store: Store, ref: str, output: Path, wanted: Numbers) -> Calibrat
     run = _measured_run(store, ref)
     try:
         steps = read_steps(store, run, wanted)
-        layout = _layout(store, run, steps)
+        pipeline = _pipeline(store, run, steps)
     except NotAPipelineError as reason:
         raise TrackerError(
-            f"{full_name(run)} is not a pipeline run that can be calibrated: {reason}. Give the "
-            "DT-FM traces or Primus timings of every rank, or log each pass with "
-            'run.span(NAME, phase="forward" or "backward", microbatch=M, step=S).'
+            f"{full_name(run)} is not a pipeline run that can be calibrated: {reason}. Give "
+            "every rank's trace, call run.instrument(schedule) in a PyTorch script, or log each "
+            'pass with run.span(NAME, phase="forward" or "backward", microbatch=M, step=S).'
         ) from None
     durations_s = [steps.duration_s[step] for step in steps.used]
-    fit = fit_steps(list(steps.used.values()), durations_s, layout)
-    document = _document(run, layout, fit)
+    fit = fit_steps(list(steps.used.values()), durations_s, pipeline)
+    document = _document(run, pipeline, fit)
     problem = build_problem(validated(Spec, document, f"The spec fitted to {full_name(run)}"))
-    replay_s = simulate_fixed_order(problem, layout.order).iteration_s
+    replay_s = simulate_fixed_order(problem).iteration_s
 
-    unobserved = fit.unobserved + _unobserved_hardware(run, layout)
-    report = [f"Calibrated on {full_name(run)}: {_describe(layout)}.", _steps_line(steps)]
+    unobserved = fit.unobserved + _unobserved_hardware(run, pipeline)
+    report = [f"Calibrated on {full_name(run)}: {_describe(pipeline)}.", _steps_line(steps)]
     report += _error_lines(steps, replay_s)
     report += ["Not observed:", *(f"- {sentence}" for sentence in unobserved)] * bool(unobserved)
     heading = [*report, "Each time is in seconds, as one number or one for each rank."]
@@ -86,13 +87,15 @@ def _measured_run(store: Store, ref: str) -> Row:
     return run | {"params": json.loads(run["params"])}
 
 
-def _layout(store: Store, run: Row, steps: MeasuredSteps) -> Layout:
+def _pipeline(store: Store, run: Row, steps: MeasuredSteps) -> ObservedPipeline:
     ranks = store.rows("from ranks where run_id = ? and stage is not null", [run["run_id"]])
-    layout = recognise(next(iter(steps.used.values())), {r["rank"]: r["stage"] for r in ranks})
+    pipeline = recognise(next(iter(steps.used.values())), {r["rank"]: r["stage"] for r in ranks})
     stages = _count(run, "pipeline_group_size", "pp_size")
-    if stages and stages > len(layout.placement):
-        raise NotAPipelineError(f"only {len(layout.placement)} of its {stages} stages have passes")
-    return layout
+    if stages and stages > len(pipeline.placement):
+        raise NotAPipelineError(
+            f"only {len(pipeline.placement)} of its {stages} stages have passes"
+        )
+    return pipeline
 
 
 def _count(run: Row, *names: str) -> int | None:
@@ -100,13 +103,13 @@ def _count(run: Row, *names: str) -> int | None:
     return next((value for value in values if type(value) is int and 0 < value < 10**9), None)
 
 
-def _document(run: Row, layout: Layout, fit: Fit) -> dict[str, Any]:
+def _document(run: Row, pipeline: ObservedPipeline, fit: Fit) -> dict[str, Any]:
     hardware = {"instance": run["instance_type"], "instance_count": run["instance_count"] or 1}
-    stage_of = {rank: stage for stage, ranks in enumerate(layout.placement) for rank in ranks}
+    stage_of = {rank: stage for stage, ranks in enumerate(pipeline.placement) for rank in ranks}
     model = fit.model | {"loss_share": 0.0}
     if samples := _count(run, "micro_batch_size"):
         model["samples"] = samples
-    model["stage_of_rank"] = [stage_of[rank] for rank in layout.ranks]
+    model["stage_of_rank"] = [stage_of[rank] for rank in pipeline.ranks]
     return {
         "name": f"{run['run']}-calibrated",
         "calibrated_from": run["run_id"],
@@ -116,12 +119,12 @@ def _document(run: Row, layout: Layout, fit: Fit) -> dict[str, Any]:
     }
 
 
-def _unobserved_hardware(run: Row, layout: Layout) -> list[str]:
+def _unobserved_hardware(run: Row, pipeline: ObservedPipeline) -> list[str]:
     sentences = []
     ranks = _count(run, "world_size") or run["ranks"] or 0
-    if ranks > len(layout.ranks):
+    if ranks > len(pipeline.ranks):
         sentences.append(
-            f"{ranks - len(layout.ranks)} of the job's {ranks} ranks: they recorded no passes, "
+            f"{ranks - len(pipeline.ranks)} of the job's {ranks} ranks: they recorded no passes, "
             "and the spec describes only the others."
         )
     if not run["instance_type"]:
@@ -129,15 +132,16 @@ def _unobserved_hardware(run: Row, layout: Layout) -> list[str]:
     return sentences
 
 
-def _describe(layout: Layout) -> str:
+def _describe(pipeline: ObservedPipeline) -> str:
     counts = {
-        "stages": len(layout.placement),
-        "replicas": len(layout.replicas),
-        "chunks": layout.chunks,
-        "microbatches": layout.microbatches,
-        "accumulation steps": layout.accumulation_steps,
+        "stages": len(pipeline.placement),
+        "replicas": len(pipeline.replicas),
+        "chunks": pipeline.order.chunks,
+        "microbatches": pipeline.order.microbatches,
+        "accumulation steps": pipeline.accumulation_steps,
     }
-    return ", ".join([layout.order, *(f"{n} {noun}" for noun, n in counts.items() if n > 1)])
+    name = pipeline.name or "an order of its own"
+    return ", ".join([name, *(f"{n} {noun}" for noun, n in counts.items() if n > 1)])
 
 
 def _steps_line(steps: MeasuredSteps) -> str:

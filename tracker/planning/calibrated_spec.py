@@ -10,7 +10,7 @@ MEANINGS = {
     "calibrated_from": "the run's id",
     "hop_s": "from a stage to the next, with waiting taken out",
     "forward_s": "per microbatch, for all of a rank's layers",
-    "weight_share": "the part of backward_s that zero-bubble puts off",
+    "weight_share": "the part of backward_s that a split backward pass puts off",
     "first_forward_extra_s": "once in a step",
     "last_backward_extra_s": "once in a step",
     "rest_s": "after each pass",
@@ -19,10 +19,12 @@ MEANINGS = {
     "loss_share": "the last stage's forward_s includes the loss",
     "samples": "in a microbatch",
     "stage_of_rank": "as measured; other stage_sizes take each stage's median times",
-    "order": "gpipe, 1f1b, interleaved or zero-bubble",
+    "heavy_ends": "whether the end ranks' extra time is the embedding and the loss",
+    "order": "a name, a file, or each rank's passes; `tracker plan` also takes best",
+    "blocking_sends": "a sender waits for its receiver",
     "stage_sizes": "a stage's size is its number of replicas",
     "microbatches": "per replica",
-    "chunks": "interleaved only",
+    "chunks": "for each rank: read by the interleaved orders and best",
     "barrier": "gpipe only: between the forward and backward passes",
     "accumulation_steps": "times that the pipeline fills in a step",
 }
@@ -71,7 +73,7 @@ def spec_text(document: dict[str, Any], heading: Iterable[str]) -> str:
 
 def _line(key: str, value: Any) -> str:
     item = tomlkit.item(value)
-    if isinstance(value, list) and isinstance(value[0], list):
+    if isinstance(value, list) and isinstance(value[0], list | str):
         item.multiline(True)
     comment = f"  # {MEANINGS[key]}" if key in MEANINGS else ""
     return f"{key} = {item.as_string()}{comment}"

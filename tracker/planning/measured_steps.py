@@ -1,14 +1,11 @@
 """The steps of a run that a calibration rests on, read from the warehouse."""
 
-from collections import Counter
 from dataclasses import dataclass
-from itertools import groupby
 from statistics import median
 
 from tracker.number_lists import Numbers, chosen_numbers
 from tracker.records import Row
-from tracker.scheduling.calibration.layout import NotAPipelineError
-from tracker.scheduling.calibration.passes import Step, step_of
+from tracker.scheduling.calibration.passes import NotAPipelineError, Step, alike_steps, steps_of
 from tracker.store import Store
 
 # A step is outlying if it is this many robust deviations from the median, and this share of it.
@@ -27,8 +24,10 @@ _DURATIONS = (
     "select step, duration_s from steps where run_id = ? and start_ns is not null order by 1"
 )
 _SPANS = """
-    select step, rank, phase, microbatch, start_ns, start_ns + duration_ns as end_ns
-    from spans_of($run_id)
+    select
+        step, rank, microbatch, start_ns, start_ns + duration_ns as end_ns, virtual_stage as stage,
+        if(kind = 'communication', 'sync', s.phase) as phase
+    from spans_of($run_id) as s
     where step in (select unnest($steps)) and (
         kind = 'compute' and phase in ('forward', 'loss', 'backward', 'weight')
         or kind <> 'wait' and phase in ('sync', 'optimizer')
@@ -67,8 +66,7 @@ def read_steps(store: Store, run: Row, wanted: Numbers) -> MeasuredSteps:
     numbers = numbers[::stride]
 
     rows = store.rows(_SPANS, {"run_id": run_id, "steps": numbers})
-    steps = {number: step_of(own) for number, own in groupby(rows, lambda row: row["step"])}
-    used = _alike(steps)
+    used = _alike(steps_of(rows))
     unlike = [step for step in numbers if step not in used]
     left_out = {"warm-up": warm_up, "outlying": outlying, "with other passes": unlike}
     return MeasuredSteps(used, duration_s, left_out, later)
@@ -84,9 +82,7 @@ def _outlying(duration_s: dict[int, float]) -> list[int]:
 
 def _alike(steps: dict[int, Step]) -> dict[int, Step]:
     """The steps with the commonest passes. The others were cut off, or also evaluate."""
-    patterns = {number: step.pattern() for number, step in steps.items() if step.passes}
-    if not patterns:
+    groups = alike_steps(steps)
+    if not groups:
         raise NotAPipelineError("those steps hold no forward or backward passes")
-    counts = Counter(patterns.values())
-    usual = max(counts, key=lambda pattern: (len(pattern), counts[pattern]))
-    return {number: steps[number] for number, pattern in patterns.items() if pattern == usual}
+    return groups[0]

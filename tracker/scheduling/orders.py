@@ -141,18 +141,3 @@ def _check_complete(order: Order, rank: int) -> None:
                     f"Rank {rank} runs {', '.join(found) or 'nothing'} for stage {stage} and "
                     f"microbatch {microbatch}. Give it one F, and either one B or an I and a W."
                 )
-
-
-class Task(NamedTuple):
-    phase: Literal["forward", "backward", "weight"]
-    microbatch: int
-    chunk: int = 0
-
-
-def tasks_of(order: str, stage: int, stages: int, microbatches: int, chunks: int) -> list[Task]:
-    """One rank's row of a named order, by phase and chunk."""
-    from tracker.scheduling.named_orders import named_order
-
-    phases = {"F": "forward", "B": "backward", "I": "backward", "W": "weight"}
-    row = named_order(order, stages, microbatches, chunks).rows[stage]  # type: ignore[arg-type]
-    return [Task(phases[step.kind], step.microbatch, step.stage // stages) for step in row]  # type: ignore[arg-type]

@@ -1,34 +1,75 @@
-"""The `pipelines` row of a measured run, from the passes of one of its steps."""
+"""What the passes of a measured run show: its pipeline, and what holds that up."""
 
+import math
 from importlib.resources import files
 
 import duckdb
 
 from tracker.records import Row, RunRecord
-from tracker.scheduling.calibration.layout import NotAPipelineError, recognise
-from tracker.scheduling.calibration.passes import step_of
+from tracker.scheduling.calibration.passes import steps_of
+from tracker.scheduling.calibration.pipeline import ObservedPipeline
+from tracker.scheduling.named_orders import CUSTOM
+from tracker.scheduling.orders import Order
 from tracker.store.connections import fetch_rows
+
+# A run with more passes is sampled evenly, and one with more in a single step is not replayed.
+PASSES_REPLAYED = 50_000
+PASSES_IN_A_STEP = 300_000
 
 
 def summarise_pipeline(connection: duckdb.DuckDBPyConnection, record: RunRecord) -> None:
-    """Add what the run's passes show of its pipeline to `record`."""
-    if record.facts.origin != "simulated":
-        query = (files("tracker") / "sql" / "summaries" / "passes.sql").read_text(encoding="utf-8")
-        record.add("pipelines", pipeline_rows(fetch_rows(connection, query)))
+    """Add the run's `pipelines` and `slowdowns` rows, and the stages that its files leave out."""
+    if record.facts.origin == "simulated":
+        return
+    (counts,) = fetch_rows(connection, _sql("pass_counts"))
+    if counts["ranks"] < 2 or not counts["steps"]:
+        return
+    if counts["passes"] > PASSES_IN_A_STEP:
+        record.warnings.append(
+            f"A step has {counts['passes']:,} passes, over the limit of {PASSES_IN_A_STEP:,}, so "
+            "the run has no slowdowns and tests no prediction. Ingest the ranks of fewer replicas."
+        )
+        return
+    # These import numpy, which other traces do without.
+    from tracker.scheduling.calibration.replay import recordings_of
+    from tracker.scheduling.calibration.slowdowns import slowdown_rows
+
+    numbers = _sampled(counts["steps"], counts["passes"])
+    steps = steps_of(fetch_rows(connection, _sql("passes"), {"steps": numbers}))
+    ranks = {row["rank"]: row for row in record.rows("ranks")}
+    stage_of = {rank: row["stage"] for rank, row in ranks.items() if row["stage"] is not None}
+    pipeline, recordings = recordings_of(steps, stage_of)
+    if pipeline is None:
+        return
+    record.add("pipelines", [_pipeline_row(pipeline)])
+    record.add("slowdowns", slowdown_rows(steps, pipeline.placement, recordings))
+    for stage, holders in enumerate(pipeline.placement):
+        for rank in holders:
+            ranks[rank]["stage"] = stage
+    record.tables["ranks"] = [list(ranks.values())]
 
 
-def pipeline_rows(spans: list[Row]) -> list[Row]:
-    """A run that keeps to no known order has none, since it tests no prediction."""
-    stage_of = {span["rank"]: span["stage"] for span in spans if span["stage"] is not None}
-    try:
-        layout = recognise(step_of(spans), stage_of)
-    except NotAPipelineError:
-        return []
-    row = {
-        "placement": layout.placement,
-        "strategy": layout.order,
-        "chunks": layout.chunks,
-        "microbatches": layout.microbatches,
-        "accumulation_steps": layout.accumulation_steps,
+def _sampled(steps: list[int], passes: int) -> list[int]:
+    """The steps to replay. A job's very first is warm-up."""
+    if steps[0] <= 1 and len(steps) > 1:
+        steps = steps[1:]
+    stride = min(math.ceil(passes * len(steps) / PASSES_REPLAYED), len(steps)) or 1
+    return steps[(stride - 1) // 2 :: stride]
+
+
+def _pipeline_row(pipeline: ObservedPipeline) -> Row:
+    order = pipeline.order
+    by_rank = [row for _, row in sorted(zip(pipeline.placement, order.rows, strict=True))]
+    return {
+        "placement": pipeline.placement,
+        "strategy": pipeline.name or CUSTOM,
+        "chunks": order.chunks,
+        "microbatches": order.microbatches,
+        "accumulation_steps": pipeline.accumulation_steps,
+        "order_key": order.key(),
+        "order_key_by_rank": Order(by_rank).key(),
     }
-    return [row] if layout.is_exact else []
+
+
+def _sql(name: str) -> str:
+    return (files("tracker") / "sql" / "summaries" / f"{name}.sql").read_text(encoding="utf-8")

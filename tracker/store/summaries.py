@@ -16,7 +16,7 @@ from tracker.records import NS_PER_S, BulkFile, Row, Rows, RunRecord, as_dicts
 from tracker.store.clock_offsets import Link, estimated_clocks, shared_clocks
 from tracker.store.connections import fetch_rows
 from tracker.store.instances import CONFIG
-from tracker.store.pipelines import pipeline_rows
+from tracker.store.pipelines import summarise_pipeline
 
 # Sorting is what takes memory, so ranks are swept a few at a time. One larger rank spills to disk.
 SPANS_PER_SWEEP = 400_000
@@ -73,8 +73,8 @@ class _Summary:
             self._make(table)
             self.record.add(table, self._stored_rows(table))
         self._report_ranks()
-        if traits["has_passes"] and self.record.facts.origin != "simulated":
-            self.record.add("pipelines", pipeline_rows(self._rows(_sql("passes"))))
+        if traits["has_passes"]:
+            summarise_pipeline(self.connection, self.record)
 
     @property
     def _span_files(self) -> list[BulkFile]:

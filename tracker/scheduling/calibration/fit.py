@@ -1,13 +1,20 @@
 """The figures of a spec, each measured on its own. None is adjusted to make the replay agree."""
 
-from collections.abc import Iterable
+from collections import defaultdict
 from dataclasses import dataclass, field
-from statistics import fmean, median, pstdev
+from itertools import pairwise
+from statistics import fmean, median
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker.number_lists import number_ranges
 from tracker.scheduling.calibration import gaps
-from tracker.scheduling.calibration.layout import Layout
-from tracker.scheduling.calibration.passes import Span, Step
+from tracker.scheduling.calibration.passes import Step, covered_s
+from tracker.scheduling.calibration.pipeline import ObservedPipeline
+from tracker.scheduling.orders import Order, Pass
+from tracker.scheduling.pass_times import end_extras
 
 # A pass counts as longer than its like past this many standard errors and this share.
 SIGNIFICANT_ERRORS = 3
@@ -16,6 +23,9 @@ SIGNIFICANT_SHARE = 0.01
 UNEQUAL_HOP_SHARE = 0.25
 # Clocks that differ by less of a step than this are not worth a mention.
 NOTABLE_SKEW_SHARE = 0.02
+# Ranks share one weight_share unless theirs differ by this much. A spec's is never 0 or 1.
+UNEQUAL_WEIGHT_SHARE = 0.02
+LEAST_WEIGHT_SHARE = 0.001
 
 
 @dataclass
@@ -28,133 +38,180 @@ class Fit:
     unobserved: list[str] = field(default_factory=list)
 
 
-def fit_steps(steps: list[Step], durations_s: list[float], layout: Layout) -> Fit:
-    fit = Fit()
+def fit_steps(steps: list[Step], durations_s: list[float], pipeline: ObservedPipeline) -> Fit:
+    fit, between = Fit(), gaps.Gaps(pipeline)
     # Steps were timed on the clocks as they are, so this comes before mending them.
     outside_s = median(
-        seconds - _pipeline_s(step) for step, seconds in zip(steps, durations_s, strict=True)
+        seconds - (end_s - start_s)
+        for (start_s, end_s), seconds in zip(map(Step.extent_s, steps), durations_s, strict=True)
     )
-    skew_s = max(map(abs, gaps.mend_clocks(steps, layout).values()))
+    skew_s = max(map(abs, between.mend_clocks(steps).values()))
     if skew_s > NOTABLE_SKEW_SHARE * median(durations_s):
         fit.unobserved.append(
             f"A common clock: the ranks' clocks differ by up to {skew_s:.2g} s. The hops allow "
             "for that, but the measured step times may be off by as much."
         )
-    _fit_pipeline(fit, steps, layout)
-    _fit_passes(fit, steps, layout)
-    _fit_gaps(fit, steps, layout)
-    _fit_closing(fit, steps, layout, outside_s)
+    _fit_order(fit, steps, pipeline)
+    _fit_passes(fit, steps, pipeline)
+    _fit_gaps(fit, steps, between)
+    _fit_closing(fit, steps, pipeline, outside_s)
     return fit
 
 
-def _fit_pipeline(fit: Fit, steps: list[Step], layout: Layout) -> None:
+def _fit_order(fit: Fit, steps: list[Step], pipeline: ObservedPipeline) -> None:
+    order, replicas = pipeline.order, pipeline.replicas
     fit.pipeline = {
-        "order": layout.order,
-        "stage_sizes": [len(stage) for stage in layout.placement],
-        "microbatches": layout.microbatches,
-        "chunks": layout.chunks,
-        "barrier": layout.order == "gpipe" and gaps.has_barrier(steps, layout),
+        "order": pipeline.name or order.lines(),
+        "stage_sizes": [len(stage) for stage in pipeline.placement],
+        "microbatches": order.microbatches,
+        "chunks": order.chunks,
+        "barrier": pipeline.name == "gpipe" and gaps.has_barrier(steps, pipeline),
     }
-    if layout.accumulation_steps > 1:
-        fit.pipeline["accumulation_steps"] = layout.accumulation_steps
-    if not layout.is_exact:
+    if pipeline.accumulation_steps > 1:
+        fit.pipeline["accumulation_steps"] = pipeline.accumulation_steps
+    if pipeline.name is None:
         fit.unobserved.append(
-            f"The order: the passes follow no known one exactly, and {layout.order} is the nearest."
+            "A named order: the spec lists the passes as they ran. To change the microbatches or "
+            "the stages, set pipeline.order too."
         )
-    if layout.microbatches == 1:
+    if any(
+        pipeline.passes[r] != pipeline.passes[own[0]] for own in pipeline.placement for r in own
+    ):
+        fit.unobserved.append("One order: the replicas ran several, and the spec has the first's.")
+    if order.microbatches == 1:
         fit.unobserved.append("The order: gpipe and 1f1b run a single microbatch the same way.")
-    if layout.order == "gpipe" and len(layout.replicas) == 1:
+    if pipeline.name == "gpipe" and len(replicas) == 1:
         fit.unobserved.append("Whether there is a barrier: one replica runs the same either way.")
 
 
-def _fit_passes(fit: Fit, steps: list[Step], layout: Layout) -> None:
+def _fit_passes(fit: Fit, steps: list[Step], pipeline: ObservedPipeline) -> None:
     """The first forward pass and the last backward one hold up the whole pipeline.
 
     Whatever they do once in a step, such as casting weights, is therefore kept out of the mean.
     """
-    last_phase = "weight" if layout.order == "zero-bubble" else "backward"
-    microbatches = layout.microbatches * layout.accumulation_steps
+    microbatches = pipeline.order.microbatches * pipeline.accumulation_steps
+    # For each rank: the seconds that a microbatch takes, by stage and kind of pass.
+    usual: list[dict[tuple[int, str], float]] = []
+    extras: dict[str, list[float]] = {"first_forward_extra_s": [], "last_backward_extra_s": []}
+    for rank in pipeline.ranks:
+        passes = pipeline.passes[rank]
+        seconds = np.array([[span.seconds for span in step.passes[rank]] for step in steps])
+        mean_s = seconds.mean(axis=0).tolist()
+        for extra_s, place in zip(extras.values(), (0, len(passes) - 1), strict=True):
+            extra_s.append(_extra_s(seconds, passes, place))
+            mean_s[place] -= extra_s[-1]
+        usual.append(defaultdict(float))
+        for each, pass_s in zip(passes, mean_s, strict=True):
+            usual[-1][each.stage, each.kind] += pass_s / microbatches
 
-    def each_rank(phase: str, place: int | None) -> tuple[list[float], list[float]]:
-        usual, extra = [], []
-        for rank in layout.ranks:
-            seconds = [[span.seconds for span in step.of_phase(rank, phase)] for step in steps]
-            extra.append(0.0 if place is None else _extra_s(seconds, place, layout))
-            usual.append((fmean(map(sum, seconds)) - extra[-1]) / microbatches)
-        return usual, extra
+    def each_rank(kinds: str) -> list[float]:
+        return [sum(s for (_, kind), s in own.items() if kind in kinds) for own in usual]
 
-    forward_s, first_extra_s = each_rank("forward", 0)
-    backward_s, last_extra_s = each_rank(last_phase, -1)
-    fit.model = {"forward_s": forward_s, "backward_s": backward_s}
-    if last_phase == "weight":
-        input_s, weight_s = each_rank("backward", None)[0], backward_s
-        fit.model["backward_s"] = [a + b for a, b in zip(input_s, weight_s, strict=True)]
-        fit.model["weight_share"] = sum(weight_s) / sum(fit.model["backward_s"])
-    else:
-        fit.unobserved.append(
-            "How a backward pass splits: zero-bubble takes half of it to be weight gradients."
-        )
-    extras = {"first_forward_extra_s": first_extra_s, "last_backward_extra_s": last_extra_s}
+    fit.model = {"forward_s": each_rank("F"), "backward_s": each_rank("BIW")}
+    _fit_split(fit, each_rank("W"), each_rank("IW"))
     fit.model |= {key: seconds for key, seconds in extras.items() if any(seconds)}
+    if pipeline.order.chunks > 1:
+        by_rank = dict(zip(pipeline.ranks, usual, strict=True))
+        _fit_ends(fit, [by_rank[rank] for rank in pipeline.replicas[0]], pipeline.order)
 
 
-def _extra_s(seconds: list[list[float]], place: int, layout: Layout) -> float:
-    """How much longer the first (0) or last (-1) pass of a step is than others of its chunk."""
-    inward = [own if place == 0 else own[::-1] for own in seconds]
-    stages = len(layout.placement)
-    alike = [turn for turn in range(1, len(inward[0])) if turn // stages % layout.chunks == 0]
+def _extra_s(seconds: NDArray[np.float64], passes: list[Pass], place: int) -> float:
+    """How much longer one pass is than others of its stage and kind. `seconds` is by step."""
+    alike = [n for n, each in enumerate(passes) if each[:2] == passes[place][:2] and n != place]
     if not alike:
         return 0.0
-    others = [own[turn] for own in inward for turn in alike]
-    extra_s = median(own[0] for own in inward) - fmean(others)
-    error_s = pstdev(others) / len(inward) ** 0.5
-    least_s = max(SIGNIFICANT_ERRORS * error_s, SIGNIFICANT_SHARE * fmean(others))
+    others = seconds[:, alike]
+    extra_s = float(np.median(seconds[:, place]) - others.mean())
+    error_s = others.std() / len(seconds) ** 0.5
+    least_s = max(SIGNIFICANT_ERRORS * error_s, SIGNIFICANT_SHARE * others.mean())
     return extra_s if extra_s > least_s else 0.0
 
 
-def _fit_gaps(fit: Fit, steps: list[Step], layout: Layout) -> None:
-    starts = [start for step in steps for start in gaps.starts_of(step, layout)]
-    hop_s = gaps.hop_seconds(starts)
-    fit.cluster["hop_s"] = _hops(hop_s, layout, median(fit.model["forward_s"]))
-    if layout.chunks == 1:
+def _fit_split(fit: Fit, weight_s: list[float], split_s: list[float]) -> None:
+    """`split_s` is each rank's time in the backward passes that it splits."""
+    if not any(split_s):
         fit.unobserved.append(
-            "The cost of more chunks: interleaved divides a rank's time among them, and takes "
-            "the hop from the last stage back to the first to be like the others."
+            "How a backward pass splits: orders that split it take half to be weight gradients."
         )
-    rest_s = gaps.rest_seconds(starts, hop_s)
-    usual_s = median(rest_s.values() or [0.0])
-    fit.model["rest_s"] = [rest_s.get(rank, usual_s) for rank in layout.ranks]
-    if waiting := [str(rank) for rank in layout.ranks if rank not in rest_s]:
+        return
+    usual = sum(weight_s) / sum(split_s)
+    shares = [
+        part / whole if whole else usual for part, whole in zip(weight_s, split_s, strict=True)
+    ]
+    if max(shares) - min(shares) <= UNEQUAL_WEIGHT_SHARE:
+        shares = [usual] * len(shares)
+    fit.model["weight_share"] = np.clip(shares, LEAST_WEIGHT_SHARE, 1 - LEAST_WEIGHT_SHARE).tolist()
+
+
+def _fit_ends(fit: Fit, usual: list[dict[tuple[int, str], float]], order: Order) -> None:
+    """Tell an end rank that is slow in all its chunks from one that has the embedding or loss."""
+    last = len(order.rank_of) - 1
+    if order.rank_of[last] != len(order.rows) - 1:
+        return
+    stage_s = np.zeros(last + 1)
+    for own in usual:
+        for (stage, _), seconds in own.items():
+            stage_s[stage] += seconds
+    rank_s = np.bincount(order.rank_of, stage_s)
+    expected_s = end_extras(rank_s)[[0, -1]]
+    found_s = stage_s[[0, -1]] - (rank_s[[0, -1]] - stage_s[[0, -1]]) / (order.chunks - 1)
+    if expected_s.max() > SIGNIFICANT_SHARE * rank_s.mean():
+        fit.model["heavy_ends"] = bool(abs(found_s - expected_s).sum() < abs(found_s).sum())
+
+
+def _fit_gaps(fit: Fit, steps: list[Step], between: gaps.Gaps) -> None:
+    pipeline, starts = between.pipeline, between.starts(steps)
+    forward_s = median(fit.model["forward_s"])
+    blocking = between.sends_block(starts, forward_s / pipeline.order.chunks)
+    if blocking:
+        fit.pipeline["blocking_sends"] = True
+    elif blocking is None:
         fit.unobserved.append(
-            f"The rest between passes on rank {', '.join(waiting)}, which always had to wait. "
+            "Whether sends block: none had to wait for its receiver. If they do, as in Megatron, "
+            "set pipeline.blocking_sends."
+        )
+    hop_s = gaps.hop_seconds(starts, bool(blocking))
+    fit.cluster["hop_s"] = _hops(hop_s, pipeline, forward_s)
+    if pipeline.order.chunks == 1:
+        fit.unobserved.append(
+            "The cost of more chunks: they divide a rank's time among them, and hops that this "
+            "run did not use are taken to be like the others."
+        )
+    rest_s = gaps.rest_seconds(starts, hop_s, bool(blocking))
+    usual_s = median(rest_s.values() or [0.0])
+    fit.model["rest_s"] = [rest_s.get(rank, usual_s) for rank in pipeline.ranks]
+    if waiting := [rank for rank in pipeline.ranks if rank not in rest_s]:
+        fit.unobserved.append(
+            f"The rest between passes on rank {number_ranges(waiting)}, which always had to wait. "
             f"It is taken to be {'the median of the others' if rest_s else '0'}."
         )
 
 
-def _hops(hop_s: dict[gaps.Hop, float], layout: Layout, forward_s: float) -> list[Any]:
-    """One figure for each stage, or a row for each rank where the replicas' links differ."""
-    usual_s, placement = fmean(hop_s.values()), layout.placement
-    stages = len(placement) if layout.chunks > 1 and len(placement) > 2 else len(placement) - 1
+def _hops(hop_s: dict[gaps.Hop, float], pipeline: ObservedPipeline, forward_s: float) -> list[Any]:
+    """One figure for each stage's hop to the next, or a row for each rank where that cannot do."""
+    usual_s, placement, ranks = fmean(hop_s.values()), pipeline.placement, pipeline.ranks
+    used = {frozenset(pair) for pair in pairwise(pipeline.order.rank_of) if pair[0] != pair[1]}
+    ring = list(pairwise([*range(len(placement)), 0]))
+    if len(ring) == 2 or frozenset(ring[-1]) not in used:
+        ring.pop()
     by_stage = [
-        [hop_s.get(hop, usual_s) for hop in zip(here, there, strict=True)]
-        for here, there in zip(placement[:stages], placement[1:] + placement[:1], strict=False)
+        [hop_s.get(hop, usual_s) for hop in zip(placement[here], placement[there], strict=True)]
+        for here, there in ring
     ]
-    if all(max(own) - min(own) <= UNEQUAL_HOP_SHARE * forward_s for own in by_stage):
+    is_even = all(max(own) - min(own) <= UNEQUAL_HOP_SHARE * forward_s for own in by_stage)
+    if is_even and used <= set(map(frozenset, ring)):
         return [fmean(own) for own in by_stage]
-    return [
-        [0.0 if a == b else hop_s.get((a, b), hop_s.get((b, a), usual_s)) for b in layout.ranks]
-        for a in layout.ranks
-    ]
+    return [[0.0 if a == b else hop_s.get((a, b), usual_s) for b in ranks] for a in ranks]
 
 
-def _fit_closing(fit: Fit, steps: list[Step], layout: Layout, outside_s: float) -> None:
+def _fit_closing(fit: Fit, steps: list[Step], pipeline: ObservedPipeline, outside_s: float) -> None:
     """`outside_s` is the part of a step before its first pass and after its last."""
     optimizer_s = [
-        fmean(_covered_s(_closing(step, rank, "optimizer")) for step in steps)
-        for rank in layout.ranks
+        fmean(covered_s(step.closing_of(rank, "optimizer")) for step in steps)
+        for rank in pipeline.ranks
     ]
-    exchanges = [_exchange_seconds(step, layout) for step in steps]
-    sync_s = [fmean(exchange[rank] for exchange in exchanges) for rank in layout.ranks]
+    exchanges = [_exchange_seconds(step, pipeline) for step in steps]
+    sync_s = [fmean(exchange[rank] for exchange in exchanges) for rank in pipeline.ranks]
     fit.model |= {
         "optimizer_s": optimizer_s,
         "sync_s": sync_s,
@@ -168,38 +225,20 @@ def _fit_closing(fit: Fit, steps: list[Step], layout: Layout, outside_s: float) 
         )
 
 
-def _exchange_seconds(step: Step, layout: Layout) -> dict[int, float]:
+def _exchange_seconds(step: Step, pipeline: ObservedPipeline) -> dict[int, float]:
     """What each rank's exchange adds to the step.
 
     That leaves out waiting for a slower replica, and any part that other work hides.
     """
 
     def after(rank: int, start_s: float) -> float:
-        updating_s = _covered_s(_closing(step, rank, "optimizer"), start_s)
-        return _covered_s(step.closing.get(rank, []), start_s) - updating_s
+        updating_s = covered_s(step.closing_of(rank, "optimizer"), start_s)
+        return covered_s(step.closing.get(rank, []), start_s) - updating_s
 
-    pipeline_end_s = max(own[-1].end_s for own in step.passes.values())
-    exposed_s = max(after(rank, pipeline_end_s) for rank in layout.ranks)
+    pipeline_end_s = step.extent_s()[1]
+    exposed_s = max(after(rank, pipeline_end_s) for rank in pipeline.ranks)
     seconds: dict[int, float] = {}
-    for stage in layout.placement:
+    for stage in pipeline.placement:
         ready_s = max(step.passes[rank][-1].end_s for rank in stage)
         seconds |= {rank: min(after(rank, ready_s), exposed_s) for rank in stage}
     return seconds
-
-
-def _closing(step: Step, rank: int, phase: str) -> list[Span]:
-    return [span for span in step.closing.get(rank, []) if span.phase == phase]
-
-
-def _pipeline_s(step: Step) -> float:
-    passes = step.passes.values()
-    return max(own[-1].end_s for own in passes) - min(own[0].start_s for own in passes)
-
-
-def _covered_s(spans: Iterable[Span], from_s: float = float("-inf")) -> float:
-    """The length of the spans' union after `from_s`. They come in order of start."""
-    total_s = 0.0
-    for span in spans:
-        total_s += max(span.end_s - max(span.start_s, from_s), 0)
-        from_s = max(from_s, span.end_s)
-    return total_s

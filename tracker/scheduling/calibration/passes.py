@@ -1,12 +1,21 @@
 """One measured step, as the passes that each rank ran."""
 
-from collections.abc import Iterable
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
+from tracker.errors import TrackerError
 from tracker.records import NS_PER_S, Row
 
 PASS_PHASES = ("forward", "backward", "weight")
+
+
+class NotAPipelineError(TrackerError):
+    """Its message is the reason, to follow the name of the run."""
 
 
 class Span(NamedTuple):
@@ -14,6 +23,8 @@ class Span(NamedTuple):
     start_s: float
     end_s: float
     microbatch: int | None = None
+    # The part of the model that it ran, from 0. A rank with several chunks has several.
+    stage: int | None = None
 
     @property
     def seconds(self) -> float:
@@ -28,14 +39,24 @@ class Step:
     # The gradient exchange and the optimizer.
     closing: dict[int, list[Span]] = field(default_factory=dict)
 
-    def pattern(self) -> tuple[tuple[int, tuple[str, ...]], ...]:
-        """Equal for steps in which every rank ran the same kinds of pass in the same sequence."""
-        return tuple((rank, tuple(p.phase for p in own)) for rank, own in self.passes.items())
+    def pattern(self) -> Hashable:
+        """Equal for steps in which every rank ran the same passes in the same sequence."""
+        return tuple((rank, _pattern(own)) for rank, own in self.passes.items())
 
     def of_phase(self, rank: int, phase: str) -> list[Span]:
         return [span for span in self.passes[rank] if span.phase == phase]
 
+    def extent_s(self) -> tuple[float, float]:
+        """When the first pass starts and the last one ends."""
+        passes = self.passes.values()
+        return min(own[0].start_s for own in passes), max(own[-1].end_s for own in passes)
+
+    def closing_of(self, rank: int, phase: str) -> list[Span]:
+        return [span for span in self.closing.get(rank, []) if span.phase == phase]
+
     def shift(self, rank: int, seconds: float) -> None:
+        if not seconds:
+            return
         for spans in (self.passes[rank], self.closing.get(rank, [])):
             spans[:] = [
                 span._replace(start_s=span.start_s + seconds, end_s=span.end_s + seconds)
@@ -43,12 +64,41 @@ class Step:
             ]
 
 
+def _pattern(passes: list[Span]) -> Hashable:
+    # Some trainers count microbatches from the start of the job.
+    first = passes[0].microbatch or 0
+    return tuple((span.phase, span.stage, (span.microbatch or first) - first) for span in passes)
+
+
+def alike_steps(steps: Mapping[int, Step]) -> list[dict[int, Step]]:
+    """Group steps by their passes. The commonest of those with the most ranks come first."""
+    groups: dict[Hashable, dict[int, Step]] = defaultdict(dict)
+    for number, step in steps.items():
+        if step.passes:
+            groups[step.pattern()][number] = step
+    return sorted(groups.values(), key=lambda own: (-len(own[min(own)].passes), -len(own)))
+
+
+def covered_s(spans: Iterable[Span], from_s: float = -math.inf, to_s: float = math.inf) -> float:
+    """The length of the spans' union between two times. They come in order of start."""
+    total_s = 0.0
+    for span in spans:
+        total_s += max(min(span.end_s, to_s) - max(span.start_s, from_s), 0)
+        from_s = max(from_s, span.end_s)
+    return total_s
+
+
+def steps_of(rows: Iterable[Row]) -> dict[int, Step]:
+    """The rows are spans, in order of step, rank and start."""
+    return {number: step_of(own) for number, own in groupby(rows, itemgetter("step"))}
+
+
 def step_of(rows: Iterable[Row]) -> Step:
     """The rows are spans, in order of rank and start."""
     step = Step()
     for row in rows:
         start_s, end_s = row["start_ns"] / NS_PER_S, row["end_ns"] / NS_PER_S
-        span = Span(row["phase"], start_s, end_s, row["microbatch"])
+        span = Span(row["phase"], start_s, end_s, row["microbatch"], row.get("stage"))
         if span.phase in ("sync", "optimizer"):
             step.closing.setdefault(row["rank"], []).append(span)
         else:
@@ -71,7 +121,5 @@ def _continues(last: Span, span: Span) -> bool:
     same_microbatch = span.microbatch == last.microbatch
     if span.phase == "loss":
         return last.phase == "forward" and (same_microbatch or span.microbatch is None)
-    is_inside = span.end_s <= last.end_s
-    return (
-        span.phase == last.phase and same_microbatch and (span.microbatch is not None or is_inside)
-    )
+    is_alike = span.phase == last.phase and same_microbatch and span.stage == last.stage
+    return is_alike and (span.microbatch is not None or span.end_s <= last.end_s)

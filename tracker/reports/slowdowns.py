@@ -1,0 +1,54 @@
+"""What holds a pipeline up, as sentences for `show` and `compare`."""
+
+from collections.abc import Callable, Iterator
+
+from tracker.records import Row
+from tracker.reports.units import dollars, seconds
+from tracker.store.connections import Connection, fetch_rows
+
+_PHASES = {
+    "transfer": "slow transfers between stages",
+    "sync": "gradient exchanges that take longer than usual",
+    "optimizer": "optimizer steps that take longer than usual",
+}
+
+
+def slowdown_findings(ask: Callable[..., list[Row]]) -> Iterator[str]:
+    """For one run. `ask` gives its rows of a view, as in `findings`."""
+    rows = ask("slowdowns", "and cause is not null order by scope <> 'run'")
+    if not rows:
+        return
+    run, culprit = rows[0], rows[-1]
+    yield f"Steps take {_extent(run)}. The cause is {_cause(culprit)}."
+    if culprit["scope"] == "stage" and len(ask("ranks", f"and stage = {culprit['stage']}")) == 1:
+        yield "That stage has one rank, so its device may be slow instead."
+    if culprit is not run and culprit["speedup"] >= 1.01:
+        yield f"Evening out that alone would make the job {culprit['speedup']:.2f} times as fast."
+
+
+def compared_slowdowns(connection: Connection, labels: dict[str, str]) -> list[str]:
+    """A sentence for each run that is held up. `labels` has the runs' names by id."""
+    query = "from slowdowns where run_id = any(?) and cause is not null order by scope <> 'run'"
+    rows = fetch_rows(connection, query, [list(labels)])
+    runs = {row["run_id"]: row for row in rows if row["scope"] == "run"}
+    culprits = {row["run_id"]: row for row in rows}
+    return [
+        f"In {label}, steps take {_extent(runs[run_id])}. The cause is {_cause(culprits[run_id])}."
+        for run_id, label in labels.items()
+        if run_id in runs
+    ]
+
+
+def _extent(run: Row) -> str:
+    lost = f"{seconds(run['lost_s'])} more a step"
+    if run["lost_usd"] is not None:
+        lost += f", or {dollars(run['lost_usd'])} over those traced"
+    return f"{run['slowdown']:.2f} times as long as with even passes ({lost})"
+
+
+def _cause(culprit: Row) -> str:
+    if culprit["scope"] == "rank":
+        return f"a slow rank: rank {culprit['item']}, in stage {culprit['stage']}"
+    if culprit["scope"] == "stage":
+        return f"a heavy stage: stage {culprit['item']}"
+    return _PHASES.get(culprit["item"], "uneven microbatches")
