@@ -2,7 +2,7 @@
 -- A run tests a prediction if its spans show the same order, stages, replicas, chunks and
 -- microbatches, if it is related as matched_by says, and if nothing known of its machine type,
 -- microbatch size or model differs.
--- strategy: the order: gpipe, 1f1b, interleaved or zero-bubble.
+-- strategy: the order's name, as in `schedules`.
 -- stages: how many the pipeline has.
 -- replicas: how many ranks hold each stage.
 -- chunks: how many parts of the model a rank holds.

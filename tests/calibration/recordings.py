@@ -29,7 +29,7 @@ def timeline(order, microbatches=8, *, replicas=1, model=None, hop_s=0.002, **pi
         "model": times | {"stage_of_rank": [0, 1, 2, 3] * replicas} | (model or {}),
         "pipeline": shape | pipeline,
     }
-    return simulate_fixed_order(build_problem(Spec.model_validate(document)), order)
+    return simulate_fixed_order(build_problem(Spec.model_validate(document)))
 
 
 def write_primus(folder, truth, chunks=1, paces=(1, 1, 1)):
@@ -81,19 +81,20 @@ def write_dtfm(folder, truth, width=64, accumulation=1, skew_s=0.0):
     return folder
 
 
-def log_spans(warehouse, monkeypatch, spans, name="logged"):
+def log_spans(warehouse, monkeypatch, spans, name="logged", **options):
     """Each span is (rank, start_s, end_s, name, keywords). The journal's clock is set by hand."""
     monkeypatch.setenv("TRACKER_RUN_ID", name.encode().hex().ljust(32, "0"))
     now_s = [0.0]
     monkeypatch.setattr(journal.Journal, "now", lambda _: EPOCH_S * 10**9 + round(now_s[0] * 1e9))
     for rank in sorted({span[0] for span in spans}):
-        with tracker.start_run(name=name, rank=rank, warehouse=warehouse.path) as run:
+        with tracker.start_run(name=name, rank=rank, warehouse=warehouse.path, **options) as run:
             for _, now_s[0], end_s, label, keywords in (s for s in spans if s[0] == rank):
                 with run.span(label, **keywords):
                     now_s[0] = end_s
 
 
-def spans_of(truth, numbered=True, skew_s=0.0):
+def spans_of(truth, numbered=True, skew_s=0.0, order=None):
+    """With `order`, passes name their stages."""
     spans = []
     for step in (1, 2, 3):
         for op in truth.operations:
@@ -101,5 +102,8 @@ def spans_of(truth, numbered=True, skew_s=0.0):
             keywords = {"step": step, "microbatch": op.microbatch if numbered else None}
             keywords["kind"] = "communication" if op.phase == "sync" else "compute"
             keywords["phase"] = op.phase
+            if order and op.microbatch is not None:
+                (row,) = (n for n, nodes in enumerate(truth.placement) if op.node in nodes)
+                keywords["stage"] = order.stages_of[row][op.chunk or 0]
             spans.append((op.node, zero_s + op.start_s, zero_s + op.end_s, "work", keywords))
     return spans

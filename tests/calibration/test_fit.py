@@ -10,6 +10,8 @@ from tracker.scheduling.calibration.fit import fit_steps
 from tracker.scheduling.calibration.passes import NotAPipelineError, step_of
 from tracker.scheduling.calibration.pipeline import recognise
 from tracker.scheduling.fixed_order import simulate_fixed_order
+from tracker.scheduling.named_orders import named_order
+from tracker.scheduling.order_file import parse_order
 from tracker.scheduling.problem import build_problem
 from tracker.scheduling.spec import Spec
 
@@ -82,6 +84,66 @@ def test_stages_come_from_who_waits_for_whom(order, replicas, numbered):
     assert (spec["pipeline"]["order"], spec["pipeline"]["microbatches"]) == (order, 8)
     assert spec["model"]["stage_of_rank"] == [0, 1, 2, 3] * replicas
     assert replay_s(spec) == pytest.approx(truth.iteration_s, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "labelled"),
+    [("interleaved", True), ("interleaved-zero-bubble", False), ("zbv", True)],
+)
+def test_orders_with_chunks_are_named_with_or_without_stage_labels(name, labelled):
+    model = {"weight_share": [0.7, 0.4, 0.4, 0.4] * 2, "rest_s": 0.0002}
+    truth = timeline(name, replicas=2, chunks=2, model=model, hop_s=0.001)
+    _, spec = fitted(spans_of(truth, order=named_order(name, 4, 8, 2) if labelled else None))
+    assert (spec["pipeline"]["order"], spec["pipeline"]["chunks"]) == (name, 2)
+    assert spec["model"]["backward_s"] == near(BACKWARD_S * 2)
+    if name != "interleaved":
+        assert spec["model"]["weight_share"] == near(model["weight_share"])
+    assert replay_s(spec) == pytest.approx(truth.iteration_s, rel=1e-4)
+
+
+def test_an_order_without_a_name_is_listed_pass_by_pass():
+    lines = [
+        "0F0 0F1 5F0 5F1 5B0 5B1 0B1 0B0",
+        "1F0 1F1 7F0 7B0 7F1 7B1 1B0 1B1",
+        "2F0 2F1 4F0 4F1 4I0 4I1 2B0 2B1 4W1 4W0",
+        "3F0 3F1 6F0 6F1 6B0 6B1 3B0 3B1",
+    ]
+    hop_s = [[0.001 * (a + b) * (a != b) for b in range(4)] for a in range(4)]
+    truth = timeline(lines, 2, hop_s=hop_s)
+    fit, spec = fitted(spans_of(truth, order=parse_order(lines)))
+    assert spec["pipeline"]["order"] == lines
+    assert [spec["cluster"]["hop_s"][a][b] for a, b in ((0, 2), (3, 1))] == near([0.002, 0.004])
+    assert replay_s(spec) == pytest.approx(truth.iteration_s, rel=1e-4)
+    assert any("lists the passes" in sentence for sentence in fit.unobserved)
+
+
+@pytest.mark.parametrize("heavy_ends", [True, False])
+def test_a_slow_end_rank_is_told_from_the_loss(heavy_ends):
+    model = {"forward_s": [0.01, 0.01, 0.01, 0.016], "backward_s": 0.02, "heavy_ends": heavy_ends}
+    truth = timeline("interleaved", chunks=2, model=model)
+    _, spec = fitted(spans_of(truth))
+    assert spec["model"]["heavy_ends"] is heavy_ends
+    assert replay_s(spec) == pytest.approx(truth.iteration_s, rel=1e-4)
+
+
+@pytest.mark.parametrize("blocking", [True, False])
+@pytest.mark.parametrize(("order", "hop_s"), [("gpipe", 0.002), ("1f1b", 0.001)])
+def test_blocking_sends_are_told_from_rests(order, hop_s, blocking):
+    model = {"forward_s": [0.03, 0.01, 0.01, 0.01], "backward_s": [0.06, 0.02, 0.02, 0.02]}
+    truth = timeline(order, model=model, hop_s=hop_s, blocking_sends=blocking)
+    _, spec = fitted(spans_of(truth))
+    assert spec["pipeline"].get("blocking_sends", False) is blocking
+    assert (spec["cluster"]["hop_s"], spec["model"]["rest_s"]) == near((hop_s, 0))
+    longer = timeline(order, 20, model=model, hop_s=hop_s, blocking_sends=blocking)
+    assert replay_s(spec, microbatches=20) == pytest.approx(longer.iteration_s, rel=1e-4)
+
+
+def test_passes_that_could_not_have_run_are_refused():
+    spans = spans_of(timeline("gpipe", 2), order=named_order("gpipe", 4, 2))
+    for rank, _, _, _, keywords in spans:
+        keywords["microbatch"] += 5 * (rank == 1 and keywords["phase"] == "backward")
+    with pytest.raises(NotAPipelineError, match="microbatch 0"):
+        fitted(spans)
 
 
 def test_unaligned_clocks_do_not_enter_the_hops():

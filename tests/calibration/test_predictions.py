@@ -7,7 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.calibration.recordings import BACKWARD_S, FORWARD_S, timeline, write_dtfm, write_primus
+from tests.calibration.recordings import (
+    BACKWARD_S,
+    FORWARD_S,
+    log_spans,
+    spans_of,
+    timeline,
+    write_dtfm,
+    write_primus,
+)
+from tracker.scheduling.order_file import parse_order
 
 TRAINER = Path(__file__).parents[2] / "examples" / "train_pipeline.py"
 TINY = ["--width", "32", "--layers", "2", "--steps", "6", "--learning-rate", "0.5"]
@@ -66,6 +75,27 @@ def test_a_handwritten_spec_meets_ranks_by_stage_and_replica(warehouse, tmp_path
     warehouse.simulate(spec)
     ranks = warehouse.sql("from rank_predictions order by node")
     assert ranks["rank"].tolist() == [0, 4, 1, 5, 2, 6, 3, 7]
+
+
+def test_an_order_is_paired_by_its_passes_whichever_rank_starts_it(
+    warehouse, monkeypatch, tmp_path
+):
+    lines = ["1F0 1F1 1B0 1B1", "0F0 0F1 0B1 0B0", "2F0 2F1 2B0 2B1", "3F0 3B0 3F1 3B1"]
+    other = [*lines[:3], "3F0 3F1 3B0 3B1"]
+    for name, order in {"same": lines, "other": other}.items():
+        spans = spans_of(timeline(order, 2), order=parse_order(order))
+        log_spans(warehouse, monkeypatch, spans, name)
+    spec = tmp_path / "default.toml"
+    spec.write_text(
+        f"[model]\nforward_s = {FORWARD_S}\nbackward_s = {BACKWARD_S}\n[cluster]\nhop_s = 0.002\n"
+        f"[pipeline]\norder = {lines}\nmicrobatches = 2\nstage_sizes = [1, 1, 1, 1]\n"
+    )
+    warehouse.simulate(spec)
+    (row,) = warehouse.sql("from predictions").itertuples()
+    assert (row.strategy, row.measured_run) == ("custom", "same")
+    assert (row.step_error, row.worst_utilisation_error) == pytest.approx((0, 0), abs=1e-6)
+    stages = warehouse.sql("from ranks where run = 'same' order by rank").stage
+    assert stages.tolist() == [1, 0, 2, 3]
 
 
 def train(output, *options):

@@ -14,6 +14,7 @@ class Node(NamedTuple):
     # Its rank's row in the order, and its place in that row.
     row: int
     turn: int
+    stage: int
     phase: str
     # The rank's pass before it.
     previous: int | None
@@ -21,6 +22,8 @@ class Node(NamedTuple):
     source: int | None
     # If sends block: the pass that must end before a peer takes the output of `previous`.
     blocker: int | None
+    # Whether its rank sends or receives anything just before it.
+    follows_transfer: bool
 
 
 def nodes_of(rows: list[list[Pass]]) -> list[Node]:
@@ -37,14 +40,17 @@ def nodes_of(rows: list[list[Pass]]) -> list[Node]:
         if source is not None and passes[source][0] != row:
             sources[number] = source
     blockers = {source + 1: number - 1 for number, source in sources.items() if passes[number][1]}
+    senders = set(sources.values())
     return [
         Node(
             row,
             turn,
+            each.stage,
             _PHASES[each.kind],
             previous=number - 1 if turn else None,
             source=sources.get(number),
             blocker=blockers.get(number) if turn else None,
+            follows_transfer=number in sources or (turn > 0 and number - 1 in senders),
         )
         for number, (row, turn, each) in enumerate(passes)
     ]

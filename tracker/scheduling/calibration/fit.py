@@ -152,7 +152,7 @@ def _fit_ends(fit: Fit, usual: list[dict[tuple[int, str], float]], order: Order)
     for own in usual:
         for (stage, _), seconds in own.items():
             stage_s[stage] += seconds
-    rank_s = np.bincount(order.rank_of, stage_s)
+    rank_s = np.array([stage_s[own].sum() for own in order.stages_of])
     expected_s = end_extras(rank_s)[[0, -1]]
     found_s = stage_s[[0, -1]] - (rank_s[[0, -1]] - stage_s[[0, -1]]) / (order.chunks - 1)
     if expected_s.max() > SIGNIFICANT_SHARE * rank_s.mean():

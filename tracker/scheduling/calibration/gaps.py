@@ -36,10 +36,7 @@ class Start(NamedTuple):
     taken_s: float
     # Whether the pipeline had stopped before it, so that it waited for more than these.
     opens: bool
-
-    @property
-    def follows_transfer(self) -> bool:
-        return self.hop is not None or self.taken_s > -math.inf
+    follows_transfer: bool
 
     def ready_s(self, blocking: bool) -> float:
         return max(self.free_s, self.made_s, self.taken_s if blocking else -math.inf)
@@ -84,6 +81,7 @@ class Gaps:
                 None if node.source is None else (ranks[nodes[node.source].row], ranks[node.row]),
                 end_s[node.blocker],
                 node.turn % stretch[node.row] == 0,
+                node.follows_transfer,
             )
             for node, span in zip(nodes, spans, strict=True)
         ]

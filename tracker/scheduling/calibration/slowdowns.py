@@ -94,7 +94,8 @@ class _Replays:
         self.ideal_s["optimizer"] = float(np.mean(self.closing_s["optimizer"]))
 
         phases = [p for p in self.ideal_s if p not in CLOSING_PHASES or self.closing_s[p].any()]
-        items = [("run", None), *(("stage", stage) for stage in range(len(placement)))]
+        items: list[tuple[str, int | str | None]] = [("run", None)]
+        items += [("stage", stage) for stage in range(len(placement))]
         items += [("phase", str(phase)) for phase in phases]
         self.cases = [Case(*item, alone) for item in items for alone in (True, False)]
         pipeline_s = self._replayed(self._times_by_case)
@@ -113,21 +114,21 @@ class _Replays:
 
     def smoothed_step_s(self) -> tuple[float, float, float]:
         """The mean step when passes take their stage's usual time, their rank's, and their own."""
-        by_rank = self._pooled_means(lambda node, replica: (node.row, node.phase, replica))
+        by_rank = self._pooled_means(lambda node, replica: (node.stage, node.phase, replica))
 
         @cache
-        def usual_s(row: int, phase: str) -> float:
-            return median_low(by_rank.get((row, phase, n), 0.0) for n in range(self.replicas))
+        def usual_s(stage: int, phase: str) -> float:
+            return median_low(by_rank.get((stage, phase, n), 0.0) for n in range(self.replicas))
 
         def times_of(recording: Recording) -> Times:
             @cache
-            def means(row: int, phase: str) -> Floats:
-                own_s = [by_rank[row, phase, replica] for replica in recording.replicas]
-                return np.array([[usual_s(row, phase)] * len(own_s), own_s])
+            def means(stage: int, phase: str) -> Floats:
+                own_s = [by_rank[stage, phase, replica] for replica in recording.replicas]
+                return np.array([[usual_s(stage, phase)] * len(own_s), own_s])
 
             def times(number: int) -> tuple[Floats, Floats]:
                 node = recording.nodes[number]
-                pass_s = np.vstack([means(node.row, node.phase), recording.pass_s[number]])
+                pass_s = np.vstack([means(node.stage, node.phase), recording.pass_s[number]])
                 return pass_s, ideal_transfer_s[number]
 
             ideal_transfer_s = np.isfinite(recording.transfer_s) * self.ideal_s["transfer"]
@@ -138,8 +139,8 @@ class _Replays:
 
     def _times_by_case(self, recording: Recording) -> Times:
         @cache
-        def kept(stage: int, phase: str) -> NDArray[np.bool_]:
-            return np.array([[case.keeps(stage, phase)] for case in self.cases])
+        def kept(row: int, phase: str) -> NDArray[np.bool_]:
+            return np.array([[case.keeps(row, phase)] for case in self.cases])
 
         def times(number: int) -> tuple[Floats, Floats]:
             row, phase = recording.nodes[number].row, recording.nodes[number].phase
