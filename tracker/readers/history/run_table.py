@@ -29,6 +29,8 @@ EXPORTS = {
     "mlflow": ({"run_id", "artifact_uri", "status"}, {"run_id", "source_type", "status"}),
     "wandb": ({"name", "state", "created", "runtime"}, {"name", "_wandb"}),
 }
+BOOKKEEPING = ("artifact_uri", "experiment_id", "source_type", "source_name", "updated")
+NO_SETTINGS = ("Unnamed: ", "_", "tags.")
 # Tables that Tracker itself writes about runs. They are no new runs.
 OWN_TABLES = (
     {"instance", "time_per_epoch"},
@@ -99,7 +101,8 @@ class _RunTable:
         self.numeric = {index for index in range(len(keys)) if self._is_numeric(index)}
         for index, column in enumerate(table.columns):
             is_taken = index in self.roles.values() or index == self.run_time
-            if is_taken or not column or column.startswith(("Unnamed: ", "_", "tags.mlflow.")):
+            is_bookkeeping = self.exporter and keys[index] in BOOKKEEPING
+            if is_taken or is_bookkeeping or column.startswith(NO_SETTINGS) or not column:
                 continue
             is_result = run_columns.is_result(column) and index in self.numeric
             name = re.sub(r"^(metrics|params)\.", "", column)
@@ -147,6 +150,9 @@ class _RunTable:
         facts.author, facts.note = self._text(row, "author"), self._text(row, "note")
         facts.git_commit = self._text(row, "commit")
         facts.tags = re.findall(r"[^,\s][^,]*", self._text(row, "tags") or "")
+        for column, cell in zip(self.table.columns, row.cells, strict=True):
+            if cell and column.startswith("tags.") and not column.startswith("tags.mlflow."):
+                facts.tags.append(f"{column.removeprefix('tags.')}={cell}")
         values = ((name, self._setting(row, index)) for index, name in self.settings.items())
         facts.params = {name: value for name, value in values if value is not None}
         spelled = {snake_case(name): value for name, value in facts.params.items()}

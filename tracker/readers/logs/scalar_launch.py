@@ -24,7 +24,7 @@ PER_EPOCH = ("epoch_", "val_epoch_")
 OTHER_AXIS = re.compile(r"(?: vs |,x=)(samples|tokens|gigaflos)$|^Train/(Samples)/")
 TOKENS_SEEN = re.compile(r"(^|/)(num_input_tokens_seen|n_tokens_seen|consumed_tokens)$")
 SAMPLES_SEEN = re.compile(r"(^|/)consumed_samples$")
-_COUNTER = re.compile(r"(^|/)(epoch|global_step)$")
+_COUNTER = re.compile(r"(^|/)(epoch|global_step|step|iter|iteration)$")
 STEPS_TO_JUDGE_BY = 6
 
 

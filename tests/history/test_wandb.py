@@ -1,0 +1,141 @@
+import json
+import struct
+import zlib
+from pathlib import Path, PurePosixPath
+
+import pytest
+
+from tests.logs.samples import START_S, rows, series
+from tracker.readers import Bookmark, SourceFile
+from tracker.readers.history import wandb
+from tracker.readers.history.wandb_files import READER
+
+
+def split(folder):
+    return READER.split_folder(folder, [path.name for path in folder.iterdir()])
+
+
+def write_files(tmp_path, **files):
+    folder = tmp_path / "wandb/run-20240101_000000-ab12"
+    (folder / "files").mkdir(parents=True)
+    metadata = {"startedAt": "2024-01-01T00:00:00.000000", "slurm": {"job_id": "77"}}
+    metadata |= {"program": "train.py", "args": ["--hf-token", "hush"], "git": {"commit": "c0ffee"}}
+    for name, content in ({"wandb-metadata.json": metadata} | files).items():
+        text = content if isinstance(content, str) else json.dumps(content)
+        (folder / "files" / name).write_text(text)
+    return folder
+
+
+def test_a_folder_without_its_wandb_file(tmp_path, read_split):
+    files = {
+        "config.yaml": "wandb_version: 1\n_wandb:\n  value: {t: 1}\nlr:\n  value: 1.0e-05\n",
+        "wandb-summary.json": {"acc": 0.5, "_runtime": 100, "img": {"_type": "image", "size": 9}},
+        "output.log": "{'loss': 2.5, 'learning_rate': 1e-05, 'epoch': 1.0}\n",
+    }
+    (run,) = read_split(split(write_files(tmp_path, **files)))
+    assert (run.run_key, run.job_id, run.facts.git_commit) == ("wandb:ab12", "77", "c0ffee")
+    assert (run.first_ns, run.facts.duration_s) == (START_S * 10**9, 100)
+    assert run.facts.params == {"lr": 1e-5}
+    assert dict(rows(run, "metrics", "name", "value")) == {
+        "loss": 2.5,
+        "learning_rate": 1e-5,
+        "acc": 0.5,
+    }
+    assert "hush" not in read_split.last_extract.read_text()
+
+
+def test_a_resumed_launch_does_not_count_the_runtime_before_it(tmp_path, read_split):
+    summary = {"_runtime": 5000, "_timestamp": START_S + 1000, "_wandb": {"runtime": 5001}}
+    (run,) = read_split(split(write_files(tmp_path, **{"wandb-summary.json": summary})))
+    assert run.facts.duration_s == 1000
+
+
+def test_other_folders_are_left_alone(tmp_path):
+    (tmp_path / "run-20240101_000000-mine").mkdir()
+    (tmp_path / "run-20240101_000000-mine/train.log").write_text("")
+    assert split(tmp_path / "run-20240101_000000-mine") is split(tmp_path) is None
+
+
+def field(number, content):
+    key = bytes([number << 3 | 2]) if number < 16 else bytes([(number << 3 | 130) & 255, 1])
+    return key + bytes([len(content)]) + content
+
+
+def items(number, values):
+    pairs = ((name.encode(), json.dumps(value).encode()) for name, value in values.items())
+    return b"".join(field(number, field(1, name) + field(16, text)) for name, text in pairs)
+
+
+def wandb_file(*records):
+    chunks = (struct.pack("<IHB", zlib.crc32(b"\1" + r), len(r), 1) + r for r in records)
+    return b":W&B\xe1\xbe\0" + b"".join(chunks)
+
+
+def read(tmp_path, content, **options):
+    (tmp_path / "a").write_bytes(content)
+    return wandb.read(
+        SourceFile(PurePosixPath("run-ab12.wandb"), tmp_path / "a", tmp_path, **options)
+    )
+
+
+def test_system_metrics_and_a_launch_that_never_ends(tmp_path):
+    stats = field(2, b"\x08\x01") + items(3, {"gpu.1.gpu": 57, "gpu.1.powerWatts": 300, "odd": 2})
+    history = items(1, {"_step": 4, "_timestamp": START_S, "a": {"b": 1}, "text": "x"})
+    content = wandb_file(field(17, field(1, b"ab12")), field(7, stats), field(2, history))
+    (run,) = read(tmp_path, content + b"\1\2\3")
+    assert (run.facts.status, rows(run, "metrics", "name", "step")) == ("incomplete", [("a.b", 4)])
+    assert rows(run, "device_samples", "device", "name", "value") == [
+        ("gpu1", "busy_fraction", 0.57),
+        ("gpu1", "power_w", 300),
+        ("system", "odd", 2),
+    ]
+
+
+@pytest.fixture(scope="module")
+def real(training_python, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wandb")
+    env = {f"WANDB_{name}_DIR": str(folder / name) for name in ("CONFIG", "DATA", "CACHE")}
+    printed = training_python(
+        Path(__file__).parent / "scripts/log_to_wandb.py", cwd=folder, env=env
+    )
+    return sorted(folder.glob("wandb/offline-run-*")), json.loads(printed.splitlines()[-1])
+
+
+@pytest.mark.slow
+def test_against_what_wandb_says_of_its_own_run(real, read_split):
+    folders, launches = real
+    runs = [run for folder in folders for run in read_split(split(folder)) if run.role == "log"]
+    assert [(r.run_key, r.first_step, r.last_step, r.facts.status, r.cause) for r in runs] == [
+        ("wandb:ab12", 1, 3000, "failed", "preempted"),
+        ("wandb:ab12", 2001, 4000, "finished", None),
+    ]
+    assert series(runs[0], "train/loss") == [(step, 1 / step) for step in range(10, 3001, 10)]
+    for run, launch in zip(runs, launches, strict=True):
+        facts = run.facts
+        assert dict(rows(run, "metrics", "name", "value")) == launch["summary"] | {"grad.norm": 2}
+        assert run.first_ns / 1e9 == pytest.approx(launch["started"], abs=1)
+        assert (run.name, run.experiment, run.job_id, facts.gpus) == ("base", "llm", "77", 8)
+        assert (facts.tags, facts.note, run.warnings) == (["big"], "A first try", [])
+        assert facts.params == {
+            "lr": 0.1,
+            "model.layers": 2,
+            "hf_token": "<redacted>",
+            "late": True,
+        }
+        assert ("memory", "process_bytes") in rows(run, "device_samples", "device", "name")
+
+
+@pytest.mark.slow
+def test_a_real_file_in_pieces_and_with_a_damaged_block(real, tmp_path):
+    content = next(real[0][0].glob("*.wandb")).read_bytes()
+    whole = series(read(tmp_path, content)[0], "train/loss")
+    found, bookmark = [], None
+    while bookmark is None or bookmark.has_more:
+        (run,) = read(tmp_path, content, bookmark=bookmark, piece_bytes=20_000)
+        found += series(run, "train/loss")
+        bookmark = Bookmark(*json.loads(json.dumps(run.bookmark)))
+    assert (found, run.cause, run.name) == (whole, "preempted", "base")
+
+    (run,) = read(tmp_path, content[:40_000] + b"\xff\xfe" + content[40_002:])
+    assert set(whole[-100:]) < set(series(run, "train/loss")) < set(whole)
+    assert "damaged" in run.warnings[0]
