@@ -18,10 +18,13 @@ from typing import Any, NamedTuple
 
 from tracker.errors import BadFileError
 from tracker.readers.dates import AmbiguousDateError, day_comes_first, parse_moment
-from tracker.readers.source import SourceFile
+from tracker.readers.source import HEAD_BYTES, SourceFile
 
 SEPARATORS = ",;\t|"
+TABLE_SUFFIXES = {".csv", ".tsv"}
 LINES_ABOVE_HEADER = 30
+# Room for two rows of 20,000 metrics.
+LONG_HEAD_BYTES = 2 * 2**20
 MISSING = frozenset({"", "-", "–", "na", "n/a", "#n/a", "[n/a]", "none", "null"})
 
 # 1,234 or 1.234: a whole number in one country and a fraction in the next.
@@ -55,14 +58,28 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
+def long_head(source: SourceFile) -> str:
+    """The file's head, or more of it where very wide rows leave hardly a whole line there."""
+    if len(source.head) < HEAD_BYTES or len(source.head_text.splitlines()) > LINES_ABOVE_HEADER:
+        return source.head_text
+    with suppress(EOFError), source.open() as stream:
+        return stream.read(LONG_HEAD_BYTES).decode(source.encoding, errors="replace")
+    return source.head_text
+
+
 def find_header(source: SourceFile, is_header: HeaderTest) -> Header | None:
     """The first row to pass the test. It reads only the file's head, as `recognises` must."""
-    lines = re.split(r"\r\n?|\n", source.head_text, maxsplit=LINES_ABOVE_HEADER)
+    is_named_a_table = TABLE_SUFFIXES & set(map(str.lower, source.path.suffixes))
+    head = long_head(source) if is_named_a_table else source.head_text
+    lines = re.split(r"\r\n?|\n", head, maxsplit=LINES_ABOVE_HEADER)
     for number, line in enumerate(lines[:LINES_ABOVE_HEADER], 1):
         for separator in sorted(SEPARATORS, key=line.count, reverse=True):
             if separator != "," and separator not in line:
                 continue
-            columns = [cell.strip() for cell in next(_split([line], separator))]
+            try:
+                columns = [cell.strip() for cell in next(_split([line], separator))]
+            except csv.Error:
+                continue
             if any(columns) and is_header([column_key(column) for column in columns]):
                 return Header(number, separator, columns)
     return None

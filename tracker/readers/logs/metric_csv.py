@@ -5,7 +5,14 @@ from collections import Counter
 from itertools import islice
 from typing import Any
 
-from tracker.readers.delimited import MISSING, DelimitedTable, find_header, read_table
+from tracker.readers.delimited import (
+    LINES_ABOVE_HEADER,
+    MISSING,
+    TABLE_SUFFIXES,
+    DelimitedTable,
+    find_header,
+    read_table,
+)
 from tracker.readers.logs.documents import NOT_A_LOG
 from tracker.readers.logs.metric_records import RecordLog, has_counter, roles_of
 from tracker.readers.reading import Reader, Reading
@@ -28,9 +35,12 @@ def is_header(keys: list[str]) -> bool:
 def recognises(source: SourceFile) -> bool:
     if NOT_A_LOG.search(source.path.name):
         return False
-    head = source.head_text[:8192].lower()
-    is_hinted = any(word in head for word in ("step", "epoch", "iter"))
-    return is_hinted and "\0" not in head and _has_counted_rows(source)
+    if "\0" in source.head_text[:8192]:
+        return False
+    if TABLE_SUFFIXES & set(map(str.lower, source.path.suffixes)):
+        return find_header(source, is_header) is not None
+    head = "\n".join(source.head_text.split("\n", LINES_ABOVE_HEADER)[:LINES_ABOVE_HEADER]).lower()
+    return any(word in head for word in ("step", "epoch", "iter")) and _has_counted_rows(source)
 
 
 def _has_counted_rows(source: SourceFile) -> bool:
@@ -39,10 +49,7 @@ def _has_counted_rows(source: SourceFile) -> bool:
         return False
     below = source.head_text.splitlines()[header.line : header.line + 50]
     cells = (cell.strip(' "') for line in below for cell in line.split(header.separator))
-    return (
-        source.path.suffix.lower() in (".csv", ".tsv")
-        or sum(map(str.isdigit, cells)) > len(below) / 2
-    )
+    return sum(map(str.isdigit, cells)) > len(below) / 2
 
 
 def read(source: SourceFile) -> list[Reading]:

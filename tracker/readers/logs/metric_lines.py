@@ -4,17 +4,22 @@ import json
 import re
 from contextlib import suppress
 from datetime import datetime
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
+from tracker import limits
+from tracker.errors import BadFileError
+from tracker.readers.delimited import long_head
 from tracker.readers.logs.metric_records import Record, RecordLog, has_counter
 from tracker.readers.logs.values import flattened, number
 from tracker.readers.printed import left_out
 from tracker.readers.reading import Reader, Reading
-from tracker.readers.source import SourceFile
+from tracker.readers.source import SourceFile, too_deep
 
 LINES_TO_JUDGE_BY = 30
 ARRAY_START = re.compile(r"\s*\[\s*(?=\{)")
+NUMBER_FIELDS = re.compile(r'(?:"[^"]{1,200}": ?[-+\w.]+, ?){8}')
+STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 # Objects that only wrap the metrics. Others lend their name: train/loss.
 WRAPPERS = ("metrics", "data", "values", "logs")
 
@@ -26,6 +31,9 @@ def recognises(source: SourceFile) -> bool:
     if array := ARRAY_START.match(head):
         return has_counter(_record_in(head[array.end() :]) or ())
     lines = head.splitlines() if "{" in head else []
+    # Large JSON documents are one long line too, but hold no flat list of numbers at its start.
+    if NUMBER_FIELDS.search(head[:4096]) and head.lstrip().startswith("{"):
+        lines = long_head(source).splitlines()
     filled = list(islice(filter(str.strip, lines), LINES_TO_JUDGE_BY))
     records = [record for line in filled if (record := _record_in(line)) is not None]
     counted = sum(has_counter(record) for record in records)
@@ -43,12 +51,22 @@ def read(source: SourceFile) -> list[Reading]:
         return log.readings()
     unread = []
     for line, text in enumerate(source.lines(), 1):
+        if _is_too_deep(text):
+            raise BadFileError(f"Line {line}: {too_deep()}")
         if (record := _record_in(text)) is not None:
             log.add(line, record)
         elif text.lstrip().startswith("{"):
             unread.append(line)
     log.warnings += left_out(unread)
     return log.readings()
+
+
+def _is_too_deep(text: str) -> bool:
+    if text.count("{") + text.count("[") <= limits.JSON_DEPTH or text.lstrip()[:1] != "{":
+        return False
+    brackets = re.findall(r"[][{}]", STRING.sub("", text))
+    depths = accumulate(1 if bracket in "[{" else -1 for bracket in brackets)
+    return any(depth > limits.JSON_DEPTH + 1 for depth in depths)
 
 
 def _record_in(text: str) -> Record | None:

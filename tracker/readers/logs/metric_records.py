@@ -10,9 +10,10 @@ from typing import Any
 
 from tracker.readers.logs.documents import folder_name
 from tracker.readers.logs.entries import Entry
-from tracker.readers.logs.repeats import by_step
+from tracker.readers.logs.metric_launches import PLANS, add_status, launches_of
+from tracker.readers.logs.metric_writers import MetricWriter, writer_of
 from tracker.readers.logs.run import LogRun
-from tracker.readers.logs.timeline import DURATIONS, add_timeline, runs_of
+from tracker.readers.logs.timeline import DURATIONS, add_timeline
 from tracker.readers.logs.values import (
     CLOCK_SPAN,
     length,
@@ -46,7 +47,7 @@ ROLES = {
     "value": ("value",),
 }
 # Every run's file has one of these names, so the run takes its folder's.
-USUAL_NAME = re.compile(r"(metrics|log|logs|history|results|progress|scalars)\.", re.I)
+USUAL_NAME = re.compile(r"(metrics|log|logs|trainer_log|history|results|progress|scalars)\.", re.I)
 UNDATED = (
     "Its time field holds neither dates nor Unix times, so it is only a metric. If it is a "
     "duration, name it epoch_s, step_s or elapsed_s."
@@ -80,12 +81,16 @@ class RecordLog:
     source: SourceFile
     warnings: list[str] = field(default_factory=list)
     _clock: Clock = "relative"
+    _writer: MetricWriter | None = None
     _entries: dict[str | None, list[Entry]] = field(default_factory=lambda: defaultdict(list))
     # Text that stays the same throughout a run is a parameter. None marks text that does not.
     _params: dict[str | None, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
 
     def add(self, line: int, record: Record) -> None:
         """Takes the record apart."""
+        self._writer = self._writer or writer_of(record, self.source)
+        if self._writer:
+            record = self._writer.translated(record)
         roles = roles_of(tuple(record))
         step = whole_number(record.get(roles.get("step", "")))
         epoch = length(record.get(roles.get("epoch", "")))
@@ -98,6 +103,10 @@ class RecordLog:
         for role, known in (("step", step), ("epoch", epoch), ("rank", rank), ("time", at)):
             if known is not None:
                 del record[roles[role]]
+        for name in PLANS.keys() & record.keys():
+            if (planned := whole_number(record[name])) is not None:
+                self._params[run][name] = planned
+                del record[name]
         values = self._values(record, roles)
         for name, text in record.items():
             if isinstance(text, str) and self._params[run].setdefault(name, text) != text:
@@ -137,14 +146,17 @@ class RecordLog:
         return None
 
     def readings(self) -> list[Reading]:
-        usual = folder_name(self.source) if USUAL_NAME.match(self.source.path.name) else None
+        writer = self._writer or MetricWriter(self.format)
+        is_usual = self._writer or USUAL_NAME.match(self.source.path.name)
+        is_usual = is_usual and not writer.is_named_by_file
+        usual = folder_name(self.source, writer.levels_up) if is_usual else None
         readings = []
         for label, entries in self._entries.items():
             if not self._tells_of_training(label):
                 continue
-            for run in runs_of(self.format, _oldest_first(entries)):
+            for run in launches_of(self.format, entries, writer):
                 self._complete(run, label)
-                readings.append(run.reading(label or usual))
+                readings.append(run.reading(label or usual, writer.levels_up))
         return readings
 
     def _tells_of_training(self, label: str | None) -> bool:
@@ -157,7 +169,7 @@ class RecordLog:
         return any(has_epochs or TRAINING_WORD.search(name) for name in names)
 
     def _complete(self, run: LogRun, label: str | None) -> None:
-        run.clock, run.warnings = self._clock, list(self.warnings)
+        run.clock, run.warnings = self._clock, self.warnings + run.warnings
         run.facts.params = {k: v for k, v in self._params[label].items() if v not in (None, "")}
         # Lines that several ranks write alike count once.
         placed = [entry for entry in run.entries if entry.step is not None]
@@ -165,18 +177,8 @@ class RecordLog:
         repeats = set(placed) - set(firsts.values())
         run.entries = [entry for entry in run.entries if entry not in repeats]
         add_timeline(run)
+        add_status(run)
 
 
 def _plain(value: Any) -> Any:
     return parameter(value) if (whole := whole_number(value)) is None else whole
-
-
-def _oldest_first(entries: list[Entry]) -> list[Entry]:
-    """A table that was sorted, newest first or by a metric, is still one run."""
-    places = [(entry.epoch or 0, by_step(entry), entry.rank or 0, entry.names) for entry in entries]
-    if len(set(places)) < len(places):
-        return entries
-    ordered = sorted(entries, key=lambda entry: (entry.epoch or 0, by_step(entry)))
-    for line, entry in enumerate(ordered):
-        entry.line = line
-    return ordered

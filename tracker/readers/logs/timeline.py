@@ -37,7 +37,7 @@ _STEPS_PER_EPOCH = 10**9
 
 def runs_of(format: str, entries: list[Entry]) -> list[LogRun]:
     """A new run begins where the most frequent kind of entry starts to count again."""
-    leading = _most_frequent(entries)
+    leading = most_frequent(entries)
     if not leading:
         return []
     starts = [group[0].line for group in split_at_restarts(leading, _progress)][1:]
@@ -54,14 +54,14 @@ def _progress(entry: Entry) -> float:
     return int(entry.epoch or 0) * _STEPS_PER_EPOCH + (entry.step or (entry.epoch or 0) % 1)
 
 
-def _most_frequent(entries: list[Entry]) -> list[Entry]:
+def most_frequent(entries: list[Entry]) -> list[Entry]:
     counted = [e for e in entries if e.names and (e.step is not None or e.epoch is not None)]
     kinds = Counter(entry.names for entry in counted)
-    name = max(kinds, key=lambda names: (_trains(names), kinds[names]), default=("",))[0]
+    name = max(kinds, key=lambda names: (trains(names), kinds[names]), default=("",))[0]
     return [entry for entry in counted if name in entry.names] or entries
 
 
-def _trains(names: Iterable[str]) -> bool:
+def trains(names: Iterable[str]) -> bool:
     return not all(map(EVALUATION.search, names))
 
 
@@ -71,7 +71,8 @@ def add_timeline(run: LogRun, started_at: int | None = None) -> None:
     times = [entry.at for entry in entries if entry.at is not None]
     of_epochs, of_steps, so_far = _stated_times(run)
     _add_epochs(run, of_epochs or _epochs_between(so_far), started_at)
-    run.steps = _timed_steps(of_steps) or steps_between(_most_frequent(entries))
+    run.steps = _timed_steps(of_steps) or steps_between(most_frequent(entries))
+    run.steps = run.steps or _steps_in(so_far)
     if so_far:
         run.facts.duration_s = max(seconds for _, seconds in so_far)
     elif times:
@@ -123,6 +124,15 @@ def _epochs_between(so_far: Timed) -> Timed:
     return first + lengths if lengths else []
 
 
+def _steps_in(so_far: Timed) -> list[Steps]:
+    """From the time since the run began, which dates nothing."""
+    marks = (
+        Entry({}, step=entry.step, epoch=entry.epoch, at=round(seconds * NS_PER_S))
+        for entry, seconds in so_far
+    )
+    return [steps._replace(ended_at=None) for steps in steps_between(marks)]
+
+
 def _durations(entries: list[Entry], names: set[str], units: Units) -> Timed:
     spelled = {snake_case(name): name for name in names}
     key = next((key for key in units if key in spelled), None)
@@ -158,7 +168,7 @@ def _add_epochs(run: LogRun, lengths: Timed, previous_end: int | None) -> None:
     ends = {entry.epoch: entry.at for entry in numbered}
     # A last validation is logged under the number of an epoch that never ran.
     kinds = {(entry.epoch, entry.names) for entry in numbered}
-    trained = {epoch for epoch, names in kinds if _trains(names)}
+    trained = {epoch for epoch, names in kinds if trains(names)}
     last = max(epoch or 0 for epoch in trained or ends or [0])
     for epoch, end in ends.items():
         seconds = stated.get(epoch)

@@ -1,0 +1,72 @@
+"""Trainers whose tables and JSON lines use a name in a sense of their own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tracker.readers.source import SourceFile
+
+
+@dataclass(frozen=True)
+class MetricWriter:
+    name: str
+    # Its first record of training has all of these, and its file lies in a folder of this name.
+    signature: frozenset[str] = frozenset()
+    folder: str | None = None
+    # What its fields are called here. None leaves one out.
+    renames: Mapping[str, str | None] = field(default_factory=dict)
+    # Only training records have this field. The others' counters count batches or epochs.
+    training_field: str | None = None
+    # Its `elapsed_s` starts from zero in every launch.
+    restarts_clock: bool = False
+    job: str | None = None
+    levels_up: int = 0
+    is_named_by_file: bool = False
+
+    def translated(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        renames = self.renames
+        if self.training_field and self.training_field not in record:
+            renames = {**renames, **_OF_EVALUATION}
+        names = ((renames.get(name, name), value) for name, value in record.items())
+        return {name: value for name, value in names if name}
+
+
+_OF_EVALUATION = {"step": None, "iter": None, "time": "val_time", "data_time": "val_data_time"}
+
+WRITERS = (
+    MetricWriter(
+        "LLaMA-Factory",
+        frozenset({"current_steps", "total_steps", "elapsed_time"}),
+        renames={"percentage": None, "remaining_time": None},
+        restarts_clock=True,
+    ),
+    MetricWriter(
+        "Ultralytics",
+        frozenset({"epoch", "time", "lr/pg0"}),
+        renames={"time": "elapsed_s"},
+        restarts_clock=True,
+    ),
+    MetricWriter(
+        "mmengine",
+        frozenset({"step", "time", "data_time"}),
+        folder="vis_data",
+        renames={"time": "step_s", "iter": None},
+        training_field="loss",
+        job="mmengine",
+        levels_up=1,
+    ),
+    MetricWriter(
+        "mmcv",
+        frozenset({"mode", "epoch", "iter", "lr", "time"}),
+        renames={"time": "step_s"},
+        training_field="time",
+        is_named_by_file=True,
+    ),
+)
+
+
+def writer_of(record: Mapping[str, Any], source: SourceFile) -> MetricWriter | None:
+    for writer in WRITERS:
+        if writer.signature <= record.keys() and writer.folder in (None, source.path.parent.name):
+            return writer
+    return None
