@@ -74,8 +74,10 @@ def test_megatron(ingested):
     folder = ingested("megatron/bigscience", 5)
     for file, expected in folder.expected.items():
         seconds = approx(expected["total_seconds"], abs=0.001)
-        found = folder.ask(file, "status, duration_s, params ->> 'train_iters'")
-        assert found == ("incomplete", seconds, str(expected["planned"]))
+        found = folder.ask(file, "status, params ->> 'train_iters'")
+        assert found == ("incomplete", str(expected["planned"]))
+        # The rest is start-up.
+        assert 0 <= folder.ask(file, "duration_s") - expected["total_seconds"] + 0.001 < 20
         assert folder.ask(file, "count(*), sum(duration_s)", "steps") == (expected["last"], seconds)
         losses = folder.ask(file, "count(*)", "metrics", "name = 'lm_loss'")
         assert losses == expected["lines"] - expected["lines_without_loss"]
@@ -93,7 +95,9 @@ def test_keras_among_mlperf_events(ingested):
 def test_trainer_output(ingested):
     folder = ingested("hf_trainer/bigscience-stdout", 2)
     for file, expected in folder.expected.items():
-        assert folder.ask(file, "duration_s") in expected["train_runtime_seconds"]
+        runtime = folder.ask(file, "value", "metrics", "name = 'train_runtime'")
+        assert runtime in expected["train_runtime_seconds"]
+        assert folder.ask(file, "duration_s") > runtime
         assert folder.ask(file, "count(*)", "metrics", "name = 'train_runtime'") == 1
 
 

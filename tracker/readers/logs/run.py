@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tracker import limits
 from tracker.readers.logs.entries import Entry, metric_table
@@ -42,6 +42,9 @@ class LogRun:
     epochs: list[Row] = field(default_factory=list)
     phases: list[Row] = field(default_factory=list)
     steps: list[Steps] = field(default_factory=list)
+    # Arrow tables of `metrics` and `logged_steps`, from readers that parse in columns.
+    metric_tables: list[Any] = field(default_factory=list)
+    step_tables: list[Any] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     # These go to the Reading as they are, and are explained there.
     experiment: str | None = None
@@ -62,6 +65,9 @@ class LogRun:
     def add_phase(self, kind: str, epoch: int | None, start: int | None, end: int | None) -> None:
         self.phases.append({"kind": kind, "epoch": epoch, "started_at": start, "ended_at": end})
 
+    def has_progress(self) -> bool:
+        return bool(self.entries or self.epochs or self.steps or self.last_step is not None)
+
     def last_from(self, start: int | None, end: int | None) -> None:
         """Sets the start and the duration, as far as they are known."""
         self.facts.started_at = start
@@ -75,6 +81,8 @@ class LogRun:
             entry.at = None
         for epoch in self.epochs:
             epoch["started_at"] = None
+        self.metric_tables = [emptied(table, "logged_at") for table in self.metric_tables]
+        self.step_tables = [emptied(table, "started_at") for table in self.step_tables]
 
     def reading(self, name: str | None = None, levels_up: int = 0) -> Reading:
         if self.facts.duration_s is None:
@@ -125,16 +133,33 @@ class LogRun:
 
     def _tables(self) -> dict[str, Rows]:
         tables: dict[str, Rows] = {"epochs": self.epochs, "phases": self.phases}
+        metrics, steps = list(self.metric_tables), list(self.step_tables)
         if any(entry.names for entry in self.entries):
-            tables["metrics"] = metric_table(self.entries)
+            metrics.append(metric_table(self.entries))
         if sum(steps.covered for steps in self.steps) > limits.LOGGED_STEPS:
-            self.warnings.append(
-                f"It counts more than {limits.LOGGED_STEPS:,} steps, so the steps view leaves it "
-                "out. Its metrics are kept."
-            )
+            self.warnings.append(too_many_steps())
         elif self.steps:
-            tables["logged_steps"] = _step_table(self.steps)
+            steps.append(_step_table(self.steps))
+        for name, pieces in (("metrics", metrics), ("logged_steps", steps)):
+            if pieces:
+                import pyarrow as pa
+
+                tables[name] = pa.concat_tables(pieces)
         return {name: rows for name, rows in tables.items() if len(rows)}
+
+
+def too_many_steps() -> str:
+    return (
+        f"It counts more than {limits.LOGGED_STEPS:,} steps, so the steps view leaves out "
+        "some or all of them. Its metrics are kept."
+    )
+
+
+def emptied(table: Any, column: str) -> Any:
+    import pyarrow as pa
+
+    index = table.column_names.index(column)
+    return table.set_column(index, column, pa.nulls(len(table), table[column].type))
 
 
 def steps_reported(entries: Sequence[Entry], interval: int | None = None) -> list[Steps]:

@@ -29,10 +29,16 @@ def read(source: SourceFile) -> list[Reading]:
         entries = [_entry(record) for record in state["log_history"]]
         closed = closing_entry(entries) is not None
         run = LogRun("trainer-state", job="trainer-state", authority=2 * steps + closed)
-        add_history(run, entries, length(state.get("epoch")), steps)
+        run.last_step, planned = steps or None, whole_number(state.get("max_steps"))
+        add_history(run, entries, length(state.get("epoch")), planned)
         stated = {name: state.get(name) for name in PARAMETERS} | (state.get("trial_params") or {})
         run.facts.params = {k: parameter(v) for k, v in stated.items() if v is not None}
-    reached_plan = steps >= (whole_number(state.get("max_steps")) or steps + 1)
+    if closed and steps and run.first_step != 1:
+        run.warnings.append(
+            "It was resumed, and times only its last launch. Ingest the console logs beside it "
+            "for the others."
+        )
+    reached_plan = steps >= (planned or steps + 1)
     run.facts.status = "finished" if closed or reached_plan else "incomplete"
     levels_up = 1 if CHECKPOINT_FOLDER.fullmatch(source.path.parent.name) else 0
     return [run.reading(folder_name(source, levels_up), levels_up)]

@@ -3,7 +3,10 @@
 import re
 from typing import Any
 
-from tracker.readers.logs.console.grammar import Grammar, Line, preceding
+from tracker.readers.logs.console.blocks import Line
+from tracker.readers.logs.console.grammar import Grammar, preceding
+from tracker.readers.logs.console.layouts import Statement
+from tracker.readers.logs.console.pairs import Pair, plain_number
 from tracker.readers.logs.entries import Entry
 from tracker.readers.logs.repeats import by_step, once, split_runs
 from tracker.readers.logs.run import LogRun, steps_between, steps_reported
@@ -17,11 +20,14 @@ from tracker.readers.logs.values import (
 )
 from tracker.readers.source import SourceFile
 
-ENGINE = re.compile(rf"\bstep=(\d{{1,12}}), skipped=(\d+), lr=\[({NUMBER})[],]")
-TIMER = re.compile(r"(?:global_step=|\b\d+/)(\d{1,12}), (\w*SamplesPerSec=.*)")
-TIMER_FIELD = re.compile(rf"(\w+)=({NUMBER})")
-PIPELINE = re.compile(r"\bsteps: (\d{1,12}) (.*iter time \(s\):.*)")
-PIPELINE_FIELD = re.compile(rf"([A-Za-z][\w /()]*): ({NUMBER})")
+ENGINE = re.compile(
+    rf"\bstep=(?P<step>\d{{1,12}}), skipped=(?P<skipped_steps>\d+), "
+    rf"lr=\[(?P<learning_rate>{NUMBER})[],]"
+)
+TIMER = re.compile(r"(?:global_step=|\b\d+/)(?P<step>\d{1,12}), (?=\w*SamplesPerSec=)")
+TIMER_FIELD = re.compile(rf"(\w+)=(?P<value>{NUMBER})")
+PIPELINE = re.compile(r"\bsteps: (?P<step>\d{1,12}) (?=.*iter time \(s\):)")
+PIPELINE_FIELD = re.compile(rf"([A-Za-z][\w /()]*): (?P<value>{NUMBER})")
 SETTING = re.compile(r"config\.py:\d+:print\]\s+(\w+) \.{2,} ?(.*)")
 
 # Prefixed, since the timer's throughput can differ tenfold from the trainer's own.
@@ -51,19 +57,14 @@ class DeepSpeed(Grammar):
         self._settings: list[tuple[int, tuple[str, Any]]] = []
 
     def hear(self, line: Line) -> None:
-        if found := ENGINE.search(line.text):
-            values = {"skipped_steps": float(found[2]), "learning_rate": float(found[3])}
-            self._steps.append(_entry(line, found[1], values))
-        elif found := PIPELINE.search(line.text):
-            values = {snake_case(name): float(v) for name, v in PIPELINE_FIELD.findall(found[2])}
-            self._steps.append(_entry(line, found[1], values))
-            self._steps[-1].seconds = seconds_in(values.get("iter_time_s"))
-        elif found := TIMER.search(line.text):
-            fields = TIMER_FIELD.findall(found[2])
-            values = {TIMER_NAMES[name]: float(v) for name, v in fields if name in TIMER_NAMES}
-            self._timers.append(_entry(line, found[1], values))
-        elif (found := SETTING.search(line.text)) and found[1] in SETTINGS:
-            self._settings.append((line.number, (found[1], parameter(found[2]))))
+        if said := deepspeed_statement(line):
+            values = {pair.name: pair.quantity.value for pair in said.pairs}
+            step, at = int(said.counters["step"].value), time_in(line.text)
+            seconds = seconds_in(values.get("iter_time_s"))
+            entry = Entry(values, line=line.number, step=step, at=at, seconds=seconds)
+            (self._steps if said.is_step else self._timers).append(entry)
+        elif setting := deepspeed_setting(line):
+            self._settings.append((line.number, setting))
 
     def is_whole(self, text: str) -> bool:
         return re.search(r"(\]|GB|samples/sec: \d+\.\d{3})$", text) is not None
@@ -93,8 +94,27 @@ class DeepSpeed(Grammar):
             run.entries += _measured([entry for group in share for entry in group])
 
 
-def _entry(line: Line, step: str, values: dict[str, float]) -> Entry:
-    return Entry(values, line=line.number, step=int(step), at=time_in(line.text))
+def deepspeed_statement(line: Line) -> Statement | None:
+    """The throughput timer's lines are no step lines, since the old one counts microbatches."""
+    text = line.as_printed
+    if found := ENGINE.search(text):
+        fields = [(name, found, name) for name in ("skipped_steps", "learning_rate")]
+    elif found := PIPELINE.search(text):
+        fields = [
+            (snake_case(f[1]), f, "value") for f in PIPELINE_FIELD.finditer(text, found.end())
+        ]
+    elif found := TIMER.search(text):
+        known = (f for f in TIMER_FIELD.finditer(text, found.end()) if f[1] in TIMER_NAMES)
+        fields = [(TIMER_NAMES[f[1]], f, "value") for f in known]
+    else:
+        return None
+    pairs = [Pair(name, plain_number(field, group)) for name, field, group in fields]
+    return Statement(found.re is not TIMER, {"step": plain_number(found, "step")}, pairs)
+
+
+def deepspeed_setting(line: Line) -> tuple[str, Any] | None:
+    found = SETTING.search(line.text)
+    return (found[1], parameter(found[2])) if found and found[1] in SETTINGS else None
 
 
 def _measured(entries: list[Entry]) -> list[Entry]:

@@ -1,24 +1,23 @@
 """Logs that users describe with named regular expressions, in the warehouse's settings.toml."""
 
-import re
 from datetime import datetime
 from typing import Any
 
 from tracker.errors import BadFileError
 from tracker.readers.dates import parse_moment
+from tracker.readers.logs.console.blocks import Line
 from tracker.readers.logs.console.descriptions import Description, descriptions_in
-from tracker.readers.logs.console.grammar import Grammar, Line, following, preceding
+from tracker.readers.logs.console.grammar import Grammar, following, preceding
+from tracker.readers.logs.console.pairs import value_of
 from tracker.readers.logs.entries import Entry
 from tracker.readers.logs.repeats import once
 from tracker.readers.logs.run import LogRun
-from tracker.readers.logs.timeline import DURATIONS, EPOCH_TIMES, add_timeline, runs_of
+from tracker.readers.logs.timeline import EPOCH_TIMES, add_timeline, runs_of
 from tracker.readers.logs.values import (
-    CLOCK_SPAN,
     length,
     moment_ns,
     number,
     parameter,
-    span_seconds,
     unix_time,
     whole_number,
 )
@@ -26,17 +25,13 @@ from tracker.readers.source import SourceFile
 from tracker.records import Status
 
 
-def _descriptions_for(source: SourceFile) -> list[Description]:
+def descriptions_for(source: SourceFile) -> list[Description]:
     described = descriptions_in(source.settings)
     return [each for each in described if each.files is None or source.path.match(each.files)]
 
 
-def described_grammars(source: SourceFile) -> list[Grammar]:
-    return [Described(source, description) for description in _descriptions_for(source)]
-
-
 def is_named_in_settings(source: SourceFile) -> bool:
-    return any(description.files for description in _descriptions_for(source))
+    return any(description.files for description in descriptions_for(source))
 
 
 class Described(Grammar):
@@ -62,7 +57,7 @@ class Described(Grammar):
                 if "name" in caught and "value" in caught:
                     name, value = caught.pop("name"), caught.pop("value")
                     # Such a pattern catches words as well, which are no metrics.
-                    caught |= {name: value} if number(value) is not None else {}
+                    caught |= {name: value} if _value(name, value) is not None else {}
                 groups |= caught
         if groups:
             self._hear_groups(line, groups)
@@ -86,9 +81,7 @@ class Described(Grammar):
             self._entries.append(entry)
 
     def _number(self, line: Line, name: str, text: str) -> float:
-        if name in DURATIONS and re.fullmatch(CLOCK_SPAN, text):
-            return span_seconds(text)
-        if (value := number(text)) is not None:
+        if (value := _value(name, text)) is not None:
             return value
         raise self._mismatch(
             line, name, text, f"number. Narrow the pattern, or name the group param_{name}."
@@ -133,6 +126,11 @@ class Described(Grammar):
             unclosed: Status | None = "incomplete" if self._description.finished else None
             run.facts.status = statuses[-1] if statuses else unclosed
         return runs
+
+
+def _value(name: str, text: str) -> float | None:
+    plain = number(text)
+    return value_of(text, name) if plain is None else plain
 
 
 def _without_repeats(entries: list[Entry]) -> list[Entry]:

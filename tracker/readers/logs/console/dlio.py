@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 
-from tracker.readers.logs.console.grammar import Grammar, Line
+from tracker.readers.logs.console.blocks import Line
+from tracker.readers.logs.console.grammar import Grammar
 from tracker.readers.logs.entries import Entry
 from tracker.readers.logs.run import LogRun, Steps
 from tracker.readers.logs.values import NUMBER, snake_case, time_in

@@ -4,7 +4,8 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tracker.readers.logs.console.grammar import Grammar, Line
+from tracker.readers.logs.console.blocks import Line
+from tracker.readers.logs.console.grammar import Grammar
 from tracker.readers.logs.entries import Entry
 from tracker.readers.logs.run import LogRun, Steps
 from tracker.readers.source import SourceFile

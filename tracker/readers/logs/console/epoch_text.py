@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from tracker.readers.logs.console.grammar import Grammar, Line, following, preceding
+from tracker.readers.logs.console.blocks import Block, Line
+from tracker.readers.logs.console.grammar import Grammar, following, preceding
 from tracker.readers.logs.entries import Entry
 from tracker.readers.logs.repeats import by_epoch, count_ranks, first_of_each, split_runs
 from tracker.readers.logs.run import LogRun
@@ -19,6 +20,7 @@ HEADER = re.compile(
 )
 # A line that sets out to give an epoch's time, whether or not it can be read.
 EPOCH_ATTEMPT = re.compile(r"epoch\s+\d+\s*:\s*(-?\d+ days?|-?\d+:|$)", re.I)
+WANTED = re.compile(rb"epoch\s+0\s*:|total elapsed|(?:memory|size)[a-z ]*:[\s0,]*$", re.I)
 LINE_ENDINGS = tuple("0123456789:")
 PARAMETERS = {
     "gpu memory": "gpu_mem_allocated",
@@ -54,12 +56,16 @@ class EpochText(Grammar):
         *("Epoch", "epoch", "EPOCH", "lapsed", "ELAPSED"),
         *("GPU mem", "GPU Mem", "GPU MEM", "gpu mem", " size", " Size", " SIZE"),
     )
+    ends_at_kill = True
 
     def __init__(self, source: SourceFile) -> None:
         super().__init__(source)
         self._sections = [_Section()]
         self._unreadable: list[tuple[int, Line]] = []
         self._fractions_seen: set[bool] = set()
+
+    def wants(self, block: Block, shape: int) -> bool:
+        return WANTED.search(block.shapes[shape]) is not None
 
     def hear(self, line: Line) -> None:
         if not line.text.endswith(LINE_ENDINGS):

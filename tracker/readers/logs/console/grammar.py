@@ -1,40 +1,46 @@
 """What a console format has to provide."""
 
+import copy
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
+from tracker.readers.logs.console.blocks import Block, Line
 from tracker.readers.logs.run import LogRun
 from tracker.readers.source import SourceFile
 
 T = TypeVar("T")
 
 
-class Line(NamedTuple):
-    number: int
-    # Without colours, the launcher's prefix and the space around it.
-    text: str
-    # The rank in the launcher's prefix.
-    rank: int | None
-    # With that prefix and the indentation.
-    as_printed: str
-
-
 class Grammar(ABC):
-    """Hears the lines of one file in order, then says which runs they tell of."""
+    """Hears the lines of one file in order, then says which launches they tell of."""
 
     # It hears only lines that contain one of these, which keeps other chatter cheap.
     triggers: tuple[str, ...]
+    # Nothing in its own lines need show a restart, so a new one takes over after Slurm's kill.
+    ends_at_kill = False
 
     def __init__(self, source: SourceFile) -> None:
         self.source = source
+
+    def lines_in(self, block: Block) -> Iterable[Line]:
+        shapes = block.shapes_holding(self.triggers)
+        return block.lines_of([s for s in shapes if self.wants(block, s)])
+
+    def wants(self, block: Block, shape: int) -> bool:
+        """A closer look, where a trigger is also in other formats' step lines."""
+        return True
 
     @abstractmethod
     def hear(self, line: Line) -> None: ...
 
     @abstractmethod
     def runs(self) -> list[LogRun]: ...
+
+    def has_runs(self) -> bool:
+        """Unlike `runs`, it may be asked while there is more to hear."""
+        return bool(copy.deepcopy(self, {id(self.source): self.source}).runs())
 
     def is_whole(self, text: str) -> bool:
         """Whether a last line without a newline can be trusted not to stop inside a number."""

@@ -5,7 +5,8 @@ from bisect import bisect
 from collections import Counter
 from itertools import groupby
 
-from tracker.readers.logs.console.grammar import Grammar, Line, following, preceding
+from tracker.readers.logs.console.blocks import Line
+from tracker.readers.logs.console.grammar import Grammar, following, preceding
 from tracker.readers.logs.entries import Entry
 from tracker.readers.logs.repeats import by_epoch, count_ranks, first_of_each, split_runs
 from tracker.readers.logs.run import LogRun, Steps
@@ -25,6 +26,7 @@ TRAIN_ON = re.compile(r"\bTrain on (\d{1,12}) samples")
 
 class Keras(Grammar):
     triggers = ("Epoch ", "s - ", "s/step", "s/sample", "Train on ")
+    ends_at_kill = True
 
     def __init__(self, source: SourceFile) -> None:
         super().__init__(source)
@@ -32,12 +34,15 @@ class Keras(Grammar):
         self._results: list[Entry] = []
         self._sizes: list[tuple[int, int]] = []
         self._early_stops: list[tuple[int, bool]] = []
+        # The line of the last result, if it was a bar whose time is the time that remains.
+        self._last_estimate: int | None = None
 
     def hear(self, line: Line) -> None:
         text = line.text.rpartition("\b")[2].strip()
         if found := HEADER.search(text):
             header = Entry({}, line=line.number, epoch=int(found[1]), rank=line.rank)
             self._headers.append((int(found[2]), header))
+            self._last_estimate = None
         elif found := TRAIN_ON.search(text):
             self._sizes.append((line.number, int(found[1])))
         elif text.endswith("early stopping"):
@@ -52,7 +57,12 @@ class Keras(Grammar):
                 result = Entry(
                     values, line=line.number, step=steps, rank=line.rank, seconds=seconds
                 )
+                # Keras 3 draws the last batch with 0s to go, and then again with the epoch's time.
+                if self._last_estimate is not None and line.number <= self._last_estimate + 2:
+                    self._results.pop()
                 self._results.append(result)
+                is_estimate = "━" in text and not float(found["seconds"])
+                self._last_estimate = line.number if is_estimate else None
 
     def is_whole(self, text: str) -> bool:
         # Values have four decimals, and only those that start with a digit above 0 an exponent.
@@ -117,7 +127,8 @@ def _paired(headers: list[Entry], results: list[Entry]) -> list[Entry]:
 def _add_epochs(run: LogRun, results: list[Entry], sizes: list[int]) -> None:
     run.entries = first_of_each(results, by_epoch)
     run.last_line = max([run.last_line, *(result.line for result in results[-1:])])
-    steps_so_far = 0
+    # A fit that resumes at a later epoch numbers its steps on from the earlier ones.
+    steps_so_far = sum(int(by_epoch(e) - 1) * (e.step or 0) for e in run.entries[:1] if e.epoch)
     for entry in run.entries:
         epoch, steps, entry.step = int(by_epoch(entry)), entry.step, None
         run.add_epoch(epoch, entry.seconds)

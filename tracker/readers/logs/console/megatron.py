@@ -1,179 +1,208 @@
 """Megatron-LM: `iteration 10/ 1000 | name: value | ...`, and the lines around it."""
 
+import math
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
-from tracker.readers.logs.console.grammar import Grammar, Line, following, preceding
-from tracker.readers.logs.entries import Entry
-from tracker.readers.logs.repeats import by_step, first_of_each, once, split_runs
-from tracker.readers.logs.run import LogRun, steps_reported
-from tracker.readers.logs.values import (
-    NUMBER,
-    length,
-    parameter,
-    seconds_in,
-    snake_case,
-    time_in,
-    whole_number,
-)
-from tracker.readers.source import SourceFile
-from tracker.records import NS_PER_S
+from tracker.readers.logs.columns import US_PER_S, Column, repeated
+from tracker.readers.logs.console.blocks import Line
+from tracker.readers.logs.console.deepspeed import DeepSpeed, deepspeed_setting, deepspeed_statement
+from tracker.readers.logs.console.descriptions import Description
+from tracker.readers.logs.console.endings import MESSAGE_CHARACTERS
+from tracker.readers.logs.console.launch import Launch, metric_rows
+from tracker.readers.logs.console.layouts import Statement
+from tracker.readers.logs.console.pairs import Pair, plain_number
+from tracker.readers.logs.console.statements import counters_in
+from tracker.readers.logs.console.step_lines import StepLines
+from tracker.readers.logs.console.step_timer import Reports
+from tracker.readers.logs.run import LogRun
+from tracker.readers.logs.values import NUMBER, length, parameter, snake_case, whole_number
 
-ITERATION = re.compile(r"iteration\s+(\d{1,12})\s*/\s*(\d{1,12})\s*\|")
-VALIDATION = re.compile(r"\b(validation|test) (?:loss|results) at (?:iteration (\d{1,12})|the end)")
+ITERATION = re.compile(r"iteration\s+(?P<step>\d{1,12})\s*/\s*(?P<planned>\d{1,12})\s*(?=\|)")
+# Another rank's output can follow the number without a break.
+FIELD = re.compile(
+    rf"(?:(?=samples/sec:)|\|)(?P<name>[^|]+?):\s*(?P<value>{NUMBER})(?=\s*\||[\[\s]\S|\s*$)"
+)
+VALIDATION = re.compile(
+    r"\b(?:validation|test)(?:-(?P<set>\S+))? (?:loss|results) at "
+    r"(?:iteration (?P<step>\d{1,12})|the end)[^|]*"
+)
 MEMORY = re.compile(
     r"(?:\[Rank (\d{1,6})\] \()?after (\d{1,12}) iterations\)? memory \(MB\)([^\[]*)"
 )
-TIMERS = re.compile(r"(?:\S+: +)?time \(ms\) \|")
-ARGUMENT = re.compile(r"(?:\S+: +)?(\w+) \.{3,} ?(.*)")
-MILESTONE = re.compile(r"\[((?:after|before|exiting) [^]]*)\] datetime:")
-WORLD_SIZE = re.compile(r"using world size: (\d{1,9})")
+TIMERS = re.compile(r"(?:\S+: +)?time \(ms\) (?=\|)")
+# The least and the most across ranks, or only the most.
+TIMER = re.compile(
+    rf"(?P<name>[a-z][\w -]*?) ?\.{{3,}}: (?:\({NUMBER}, )?(?P<value>{NUMBER})(?:\)$|(?<!\()$)"
+)
+ARGUMENT = re.compile(r"(?:\S+: +)?(\w+) \.{3,} ?(?![.:])(.*)")
+SAVE = re.compile(r"saving checkpoint at iteration|successfully saved checkpoint|save-checkpoint")
+SAVE_TIMER = re.compile(rf"save-checkpoint[ .]*: (?:\({NUMBER}, )?({NUMBER})")
+MILESTONE = re.compile(r"\[(after megatron is initialized|exiting [^]]*)\] datetime:")
 
-INITIALISED = "after megatron is initialized"
-STARTED = "before the start of training step"
-DONE = "after training is done"
+MEGATRON = Description(
+    "megatron",
+    words=(
+        *("iteration", "time (ms) |", "...", "] datetime:", "using world size", "at the end"),
+        *("- arguments -", *DeepSpeed.triggers),
+    ),
+    starts=[
+        re.compile(r"using world size: (?P<param_world_size>\d{1,9})"),
+        re.compile(r"^-{5,} arguments -{5,}"),
+    ],
+    training_starts=re.compile(r"\[before the start of training step\] datetime:"),
+    finished=re.compile(r"\[after training is done\] datetime:"),
+    patterns=[re.compile(r"successfully loaded checkpoint .* at iteration +(?P<resumed_step>\d+)")],
+    fields={
+        "step_time": ["elapsed_time_per_iteration_ms", "elapsed_time_per_iteration_s"],
+        "samples": ["consumed_samples"],
+        "tokens": ["consumed_tokens"],
+        "batch_size": ["global_batch_size", "train_batch_size"],
+        "sequence_length": ["seq_length"],
+        "tokens_per_gpu_s": ["tokens_per_gpu_per_second_tgs", "tokens_sec_gpu"],
+        "gpus": ["world_size"],
+    },
+)
 
 
-@dataclass
-class _Launch:
-    """The lines from one printing of the arguments to the next."""
+class Megatron(StepLines):
+    def __init__(self) -> None:
+        super().__init__(MEGATRON)
 
-    first_line: int
-    arguments: dict[str, Any] = field(default_factory=dict)
-    iterations: list[Entry] = field(default_factory=list)
-    planned: dict[int, int] = field(default_factory=dict)
-    # Timer breakdowns, memory reports and validation results.
-    asides: list[Entry] = field(default_factory=list)
-    milestones: list[tuple[int, tuple[str, int | None]]] = field(default_factory=list)
-
-
-class Megatron(Grammar):
-    triggers = ("iteration", "time (ms) |", " ...", "] datetime:", "using world size", "at the end")
-
-    def __init__(self, source: SourceFile) -> None:
-        super().__init__(source)
-        self._launches = [_Launch(0)]
-
-    def hear(self, line: Line) -> None:
-        launch, text = self._launches[-1], line.text
+    def statement_in(self, line: Line) -> Statement | None:
+        text = line.as_printed
         if found := ITERATION.search(text):
-            self._hear_iteration(line, found)
-        elif TIMERS.match(text):
-            if launch.iterations:
-                timers = {f"{name}_ms": ms for name, ms in fields_in(text + "|").items()}
-                step = launch.iterations[-1].step
-                launch.asides.append(Entry(timers, line=line.number, step=step))
-        elif found := ARGUMENT.fullmatch(text):
-            if not launch.iterations:
-                launch.arguments.setdefault(found[1], parameter(found[2]))
-        elif found := WORLD_SIZE.search(text):
-            if launch.iterations:
-                self._launches.append(_Launch(line.number))
-            self._launches[-1].first_line = line.number
-            self._launches[-1].arguments["world_size"] = int(found[1])
-        elif found := MILESTONE.search(text):
-            launch.milestones.append((line.number, (found[1], time_in(text))))
-        elif launch.iterations and (found := VALIDATION.search(text)):
-            prefix = "test" if "test" in text.partition("|")[0] else "val"
-            step = int(found[2]) if found[2] else launch.iterations[-1].step
-            losses = {f"{prefix}_{n.removesuffix('_value')}": v for n, v in fields_in(text).items()}
-            launch.asides.append(Entry(losses, line=line.number, step=step))
-        for rank, iteration, report in MEMORY.findall(text) if "memory (MB)" in text else ():
-            sizes = {f"memory_{name}_mb": mb for name, mb in fields_in(report + "|").items()}
-            aside = Entry(sizes, line=line.number, step=int(iteration), rank=whole_number(rank))
-            launch.asides.append(aside)
+            # GPT-NeoX puts its throughput before the iteration.
+            pairs = _fields(text, line.start if line.text.startswith("samples/") else found.end())
+            pairs = [pair for pair in pairs if pair.quantity.span[1] < len(text)]
+            is_timed = any(pair.name in MEGATRON.fields["step_time"] for pair in pairs)
+            return Statement(True, counters_in(found, 0), pairs) if is_timed else None
+        if found := TIMERS.match(text, line.start):
+            return Statement(False, {}, _fields(text, found.end(), "{}_ms"))
+        if found := TIMER.match(text, line.start):
+            pair = Pair(f"{snake_case(found['name'])}_ms", plain_number(found, "value"))
+            return Statement(False, {}, [pair], [found.span("name")])
+        if found := VALIDATION.search(text):
+            prefix = "test" if re.search(r"\btest\b", found[0].replace("-", "_")) else "val"
+            prefix += f"_{snake_case(found['set'])}" if found["set"] else ""
+            pairs = [p for p in _fields(text, found.end()) if p.quantity.span[1] < len(text)]
+            named = [p._replace(name=f"{prefix}_{p.name.removesuffix('_value')}") for p in pairs]
+            return Statement(False, counters_in(found, 0), named, [found.span("set")])
+        said = deepspeed_statement(line)
+        return said and said._replace(is_step=False)
 
-    def _hear_iteration(self, line: Line, found: re.Match[str]) -> None:
-        # GPT-NeoX puts its throughput before the iteration.
-        is_neox = line.text.startswith("samples/sec")
-        values = fields_in(f"|{line.text}" if is_neox else line.text[found.end() - 1 :])
-        seconds = seconds_in(values.get("elapsed_time_per_iteration_ms"), per_second=1000)
-        if seconds is None:
-            seconds = seconds_in(values.get("elapsed_time_per_iteration_s"))
-        if seconds is None:
-            return
-        launch, at = self._launches[-1], time_in(line.text[: found.start()])
-        launch.planned[line.number] = int(found[2])
-        launch.iterations.append(
-            Entry(
-                values, line=line.number, step=int(found[1]), rank=line.rank, at=at, seconds=seconds
-            )
-        )
-
-    def is_whole(self, text: str) -> bool:
+    def is_whole(self, line: Line) -> bool:
         # An iteration's fields each end in a bar, so one that is cut off is never read.
-        return "time (ms) |" not in text and "memory (MB)" not in text
+        has_bars = ITERATION.search(line.text) or VALIDATION.search(line.text)
+        return bool(has_bars or "] datetime:" in line.text) or super().is_whole(line)
 
-    def runs(self) -> list[LogRun]:
-        return [run for launch in self._launches for run in _runs_in(launch)]
+    def add_metrics(self, series: dict[str, Any], places: dict[str, Column]) -> None:
+        # DeepSpeed prints a step 0 when its engine is built, which measures nothing.
+        places["step"][places["step"] == 0] = math.nan
+        super().add_metrics(series, places)
 
+    def is_note(self, line: Line) -> bool:
+        text = line.text
+        is_own = ARGUMENT.fullmatch(text) or any(p.search(text) for p in (SAVE, MILESTONE, MEMORY))
+        return bool(is_own or deepspeed_setting(line)) or super().is_note(line)
 
-def fields_in(text: str) -> dict[str, float]:
-    """The `name: number` fields that stand between two bars."""
-    fields = {}
-    for cell in text.split("|")[1:-1]:
-        label, _, value = cell.rpartition(":")
-        try:
-            fields[snake_case(label)] = float(value)
-        except ValueError:
-            # Another rank's output can follow the number without a break.
-            if glued := re.match(rf"([^:]+):\s*({NUMBER})(?=[\[\s])", cell):
-                fields[snake_case(glued[1])] = float(glued[2])
-    fields.pop("", None)
-    return fields
+    def hear_note(self, line: Line, at: float | None) -> None:
+        if found := ARGUMENT.fullmatch(line.text):
+            self.setup.params[found[1]] = parameter(found[2])
+        elif setting := deepspeed_setting(line):
+            self.setup.params.setdefault(*setting)
+        elif "after megatron is initialized" in line.text:
+            self.setup.initialised_at = self.setup.initialised_at or at
+        else:
+            super().hear_note(line, at)
 
+    def hear_after_steps(self, line: Line, at: float | None) -> None:
+        launch = self.launch
+        if "[exiting " in line.text:
+            launch.message = line.text[:MESSAGE_CHARACTERS]
+            launch.cause = "time_limit" if " minutes]" in line.text else None
+            if at is not None:
+                launch.latest.setdefault("trained_at", at)
+        elif SAVE.search(line.text):
+            self._hear_save(line, at)
+        elif "memory (MB)" in line.text:
+            self._hear_memory(line)
+        elif "] datetime:" in line.text:
+            super().hear_after_steps(line, at)
 
-def _runs_in(launch: _Launch) -> list[LogRun]:
-    runs = [_run_of(entries, launch) for entries in split_runs(launch.iterations, by_step)]
-    if not runs and any(name == STARTED for _, (name, _) in launch.milestones):
-        runs = [_run_of([], launch)]
-    if runs and launch.first_line:
-        runs[0].first_line = launch.first_line
-    asides = following(runs, ((aside.line, aside) for aside in launch.asides))
-    before, after = preceding(runs, launch.milestones), following(runs, launch.milestones)
-    for run, own_asides, opening, closing in zip(runs, asides, before, after, strict=True):
-        run.entries += once(own_asides)
-        _add_times(run, dict(opening), dict(closing))
-    return runs
+    def _hear_save(self, line: Line, at: float | None) -> None:
+        """Only the time for which training waits counts: an asynchronous save ends much later."""
+        saves, step_end = self.launch.checkpoints, self.last_step_end(line)
+        is_open = bool(saves) and (saves[-1][0] or 0) >= (step_end or 0) - US_PER_S
+        if "saving checkpoint" in line.text:
+            if (start := at or step_end) and not (is_open and saves[-1][1] is None):
+                saves.append([start, None])
+        elif found := SAVE_TIMER.search(line.text):
+            if not is_open and step_end:
+                saves.append([step_end, None])
+            if saves and (is_open or step_end) and (milliseconds := length(found[1])):
+                saves[-1][1] = (saves[-1][0] or 0) + min(round(milliseconds * 1000), 10**12)
+        elif is_open and at is not None and at >= (saves[-1][0] or 0):
+            saves[-1][1] = saves[-1][1] or at
 
+    def _hear_memory(self, line: Line) -> None:
+        """Each rank reports its own, and ranks that print at once share a line."""
+        import numpy as np
 
-def _run_of(entries: list[Entry], launch: _Launch) -> LogRun:
-    lines = [entry.line for entry in entries] or [line for line, _ in launch.milestones]
-    run = LogRun("megatron", lines[0], lines[-1], clock="local")
-    run.entries = first_of_each(entries, by_step)
-    facts, arguments = run.facts, launch.arguments
-    facts.params = {name: value for name, value in arguments.items() if value is not None}
-    facts.ranks = whole_number(arguments.get("world_size"))
-    facts.seed = whole_number(arguments.get("seed"))
-    facts.status = "incomplete"
-    if not entries:
+        for rank, step, report in MEMORY.findall(line.text):
+            pairs = _fields(report, 0, "memory_{}_mb")
+            if pairs and int(step) > self.launch.kept_until.get(f"memory of {rank}", -1):
+                self.launch.kept_until[f"memory of {rank}"] = int(step)
+                place = {"step": step, "rank": rank or "nan", "epoch": "nan", "at": "nan"}
+                table = metric_rows(
+                    repeated([pair.name for pair in pairs], [1] * len(pairs)),
+                    np.array([pair.quantity.value for pair in pairs]),
+                    {name: np.array([float(value)]) for name, value in place.items()},
+                    np.zeros(len(pairs), int),
+                )
+                self.launch.metric_tables.append(table)
+
+    def is_known_by_start(self, launch: Launch) -> bool:
+        return "training" in launch.starts or "world_size" in launch.setup.params
+
+    def correct_first_reports(self, launch: Launch, reports: Reports) -> None:
+        """Takes the first step out of the second line's mean, where the timer was not reset.
+
+        Megatron logs a launch's first step whatever the interval. Some versions carry it over even
+        when it was due anyway, which only the clock shows.
+        """
+        if len(reports.step) < 2 or reports.step[0] != launch.timer.first_step:
+            return
+        first_s, mean_s = reports.step_s[:2]
+        covered = reports.step[1] - reports.step[0]
+        own_s = mean_s * (covered + 1) - first_s
+        by_clock = (reports.at[1] - reports.at[0]) / US_PER_S
+        interval = whole_number(launch.setup.params.get("log_interval")) or reports.step[1]
+        is_carried = covered > 1 and reports.step[0] % interval != 0
+        # Whole seconds cannot tell the two apart unless they differ by more.
+        if abs(own_s - mean_s * covered) > (1 if by_clock % 1 == 0 else 0) and by_clock >= 0:
+            is_carried = abs(by_clock - own_s) < abs(by_clock - mean_s * covered)
+        if is_carried and own_s > 0:
+            reports.step_s[1] = round(own_s / covered, 9)
+
+    def run_of(self, launch: Launch) -> LogRun:
+        params = launch.setup.params
+        if planned := launch.planned():
+            params["train_iters"] = params.get("train_iters") or int(planned)
+        run = super().run_of(launch)
+        if run.facts.samples is None and (batch := _batch_of_early_versions(params)):
+            steps = launch.timer.step - launch.timer.first_step + 1
+            run.facts.samples = whole_number(batch * steps) or None
         return run
 
-    # The interval in the arguments serves where the log has no second line to show it.
-    interval = whole_number(arguments.get("log_interval")) if len(run.entries) == 1 else None
-    run.steps = steps_reported(run.entries, interval)
-    first, last = run.entries[0], run.entries[-1]
-    facts.params.setdefault("train_iters", launch.planned[last.line])
-    if by_step(last) >= launch.planned[last.line] > 0:
-        facts.status = "finished"
-    facts.samples = _samples_trained(run, first, last)
-    return run
 
-
-def _samples_trained(run: LogRun, first: Entry, last: Entry) -> int | None:
-    """`consumed samples` includes those of the run that this one resumed."""
-    covered = sum(steps.covered for steps in run.steps)
-    at_first, at_last = first.get("consumed_samples"), last.get("consumed_samples")
-    if at_last and covered == last.step:
-        return whole_number(at_last)
-    batch = first.get("global_batch_size") or length(run.facts.params.get("global_batch_size"))
-    batch = batch or _batch_of_early_versions(run.facts.params)
-    if not batch or not run.steps:
-        return None
-    if at_first and at_last:
-        return whole_number(at_last - at_first + batch * run.steps[0].covered)
-    return whole_number(batch * covered)
+def _fields(text: str, start: int, name: str = "{}") -> list[Pair]:
+    """The `name: number` fields that follow bars."""
+    return [
+        Pair(name.format(label), plain_number(found, "value"), found.span("name"))
+        for found in FIELD.finditer(text, start)
+        if (label := snake_case(found["name"]))
+    ]
 
 
 def _batch_of_early_versions(arguments: dict[str, Any]) -> float | None:
@@ -181,18 +210,3 @@ def _batch_of_early_versions(arguments: dict[str, Any]) -> float | None:
     sizes = ("batch_size", "world_size", "model_parallel_size")
     batch, ranks, per_replica = (length(arguments.get(name)) for name in sizes)
     return batch * ranks / per_replica if batch and ranks and per_replica else None
-
-
-def _add_times(run: LogRun, opening: dict[str, int | None], closing: dict[str, int | None]) -> None:
-    start, end = opening.get(STARTED), closing.get(DONE)
-    if DONE in closing or any(name.startswith("exiting") for name in closing):
-        run.facts.status = "finished"
-    if start is not None:
-        run.facts.started_at = start
-        if opening.get(INITIALISED) is not None:
-            run.add_phase("init", None, opening[INITIALISED], start)
-        run.add_phase("train", None, start, end)
-        if run.steps and (last_step_at := run.steps[-1].ended_at):
-            # Iteration times leave out evaluation and checkpoints, which are paid for too.
-            in_steps_s = sum(steps.covered * steps.mean_s for steps in run.steps)
-            run.facts.duration_s = max(in_steps_s, ((end or last_step_at) - start) / NS_PER_S)

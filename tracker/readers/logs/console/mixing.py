@@ -1,6 +1,7 @@
 """Joins what several formats in one file say about the same run."""
 
 from bisect import bisect_right
+from typing import Any
 
 from tracker.readers.logs.run import LogRun
 
@@ -44,12 +45,30 @@ def _absorb(host: LogRun, other: LogRun) -> None:
         host.clock = other.clock
     elif other.clock != host.clock:
         other.forget_times()
-    if host.facts.duration_s is None and (host.epochs or host.steps):
+    is_timed = bool(host.steps) or any(map(len, host.step_tables))
+    if host.facts.duration_s is None and (host.epochs or is_timed):
         other.facts.duration_s = None
     host.facts = other.facts.overlaid(host.facts)
     named = {name for names in {entry.names for entry in host.entries} for name in names}
+    named.update(*map(_names_in, host.metric_tables))
     host.entries += [entry for entry in other.entries if not named.issuperset(entry.names)]
+    host.metric_tables += [_without(table, named) for table in other.metric_tables]
     host.epochs = host.epochs or other.epochs
     host.phases = host.phases or other.phases
-    host.steps = host.steps or other.steps
+    if not is_timed and (other.steps or other.step_tables):
+        host.steps, host.step_tables = other.steps, other.step_tables
+        host.first_step, host.last_step = other.first_step, other.last_step
+    # The last progress of either is what a crash must follow.
+    host.last_line = max(host.last_line, other.last_line)
     host.warnings += other.warnings
+
+
+def _names_in(metrics: Any) -> set[str]:
+    return set(metrics["name"].unique().to_pylist())
+
+
+def _without(metrics: Any, names: set[str]) -> Any:
+    import pyarrow.compute as pc
+
+    shared = names & _names_in(metrics)
+    return metrics.filter(~pc.field("name").isin(shared)) if shared else metrics

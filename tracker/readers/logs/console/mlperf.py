@@ -3,7 +3,8 @@
 import json
 import re
 
-from tracker.readers.logs.console.grammar import Grammar, Line
+from tracker.readers.logs.console.blocks import Line
+from tracker.readers.logs.console.grammar import Grammar
 from tracker.readers.logs.console.mlperf_run import SAME_MOMENT_NS, Event, run_of
 from tracker.readers.logs.run import LogRun
 from tracker.readers.logs.values import length
@@ -30,7 +31,7 @@ class MlPerf(Grammar):
 
     def hear(self, line: Line) -> None:
         for start in EVENT_START.finditer(line.text):
-            if event := _event(line, start.end()):
+            if event := event_at(line, start.end()):
                 if self._attempts[-1].is_left_by(event):
                     self._attempts.append(_Attempt(self._attempts[-1].give_up_preamble()))
                 self._attempts[-1].add(event)
@@ -44,7 +45,7 @@ class MlPerf(Grammar):
         return runs
 
 
-def _event(line: Line, position: int) -> Event | None:
+def event_at(line: Line, position: int) -> Event | None:
     try:
         fields, _ = _decode(line.text, position)
     except (ValueError, RecursionError):

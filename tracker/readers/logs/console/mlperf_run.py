@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tracker.readers.logs.entries import Entry
 from tracker.readers.logs.run import LogRun
-from tracker.readers.logs.values import length, numbers_in, parameter, whole_number
+from tracker.readers.logs.values import length, numbers_in, parameter, snake_case, whole_number
 from tracker.records import NS_PER_S
 
 # Ranks write the same event within this time of each other.
@@ -45,7 +45,7 @@ class _Stretch:
 
 
 def run_of(events: list[Event]) -> LogRun:
-    run = LogRun("mlperf", events[0].line, events[-1].line, clock="utc")
+    run = LogRun("mlperf", events[0].line, events[-1].line, clock="utc", is_official=True)
     ranks = max(
         sum(event.key == "init_start" for event in events),
         len({event.rank for event in events} - {None}),
@@ -129,12 +129,18 @@ def _add_values(run: LogRun, events: list[Event]) -> None:
         is_placed = any(name in event.label for name in ("epoch_num", *STEP_LABELS))
         changes = variety[event.key] > 1 and event.key != "seed"
         if event.key in MEASUREMENTS or (event.key not in SIZES and (is_placed or changes)):
-            values = event.value if isinstance(event.value, dict) else {event.key: event.value}
+            values = event.value if isinstance(event.value, dict) else {_name(event): event.value}
             step = _step_of(event, epochs)
             entry = Entry(numbers_in(values), step=step, epoch=epochs or None, at=event.at)
             run.entries.append(entry)
         else:
             run.facts.params.setdefault(event.key, parameter(event.value))
+
+
+def _name(event: Event) -> str:
+    """Stable Diffusion logs both FID and CLIP as `eval_accuracy`, and says which beside it."""
+    kind = event.label.get("metric")
+    return f"{event.key}_{snake_case(kind)}" if isinstance(kind, str) and kind else event.key
 
 
 def _step_of(event: Event, epochs: int) -> int | None:

@@ -1,0 +1,230 @@
+"""A console log in blocks of lines, each line split into its shape and its numbers.
+
+A line's shape is its text with every number replaced by 0. A long log has few shapes, so patterns
+are tried on one line of each, and the numbers of all the others are picked out as columns.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
+
+from tracker import limits
+from tracker.errors import BadFileError
+from tracker.readers.logs.columns import Column, as_arrow, as_numpy
+from tracker.readers.printed import without_colours
+from tracker.readers.source import SourceFile
+
+# Small enough for the arrays made of it to stay in the processor's cache.
+BLOCK_BYTES = 2**20
+# From srun, torchrun, mpirun and pdsh: `3: `, `[rank3]:`, `[1,3]<stdout>:`, `node-7: `.
+LAUNCHER_PREFIX = re.compile(
+    r"[ \t\b\0\ufeff]*(?:[a-z][\w.-]*\d[\w.-]*: +|\d+(?:\.\d+){3}: +)?(?:(\d{1,6}): +)?"
+    r"(?:\[(?:rank|default)?(\d{1,6})\]:?|\[\d+,(\d{1,6})\]<std(?:out|err)>:)?"
+    r"(?:\[rank(\d{1,6})\]:)?\s*"
+)
+NO_RANK = -1
+
+Shape: TypeAlias = int
+
+
+class Line(NamedTuple):
+    number: int
+    # Without colours, the launcher's prefix and the space around it.
+    text: str
+    # The rank in the launcher's prefix.
+    rank: int | None
+    # With that prefix and the indentation.
+    as_printed: str
+
+    @property
+    def start(self) -> int:
+        """Where `text` begins in `as_printed`."""
+        return len(self.as_printed) - len(self.text)
+
+
+def chunks(source: SourceFile, offset: int) -> Iterator[bytes]:
+    """The file as UTF-8, in whole lines. A last line without an ending is a chunk of its own."""
+    rest = b""
+    for more in _encoded(source, offset):
+        rest += more
+        # A carriage return at the very end may be the first half of a Windows line ending.
+        whole = max(rest.rfind(b"\n"), rest.rfind(b"\r", 0, -1)) + 1
+        if whole:
+            yield rest[:whole]
+        rest = rest[whole:]
+        if len(rest) > limits.LINE_CHARACTERS:
+            raise BadFileError(
+                f"A line is longer than the limit of {limits.LINE_CHARACTERS:,} "
+                "characters. Remove it and ingest the file again."
+            )
+    if rest:
+        yield rest
+
+
+def _encoded(source: SourceFile, offset: int) -> Iterator[bytes]:
+    if not source.encoding.startswith("utf-8"):
+        lines = source.lines()
+        while text := "".join(islice(lines, 1000)):
+            yield text.encode()
+        return
+    size = min(BLOCK_BYTES, source.piece_bytes)
+    with source.open(offset) as stream:
+        # Unlike read, read1 hands over what precedes the cut in a compressed file.
+        while more := stream.read1(size):  # type: ignore[attr-defined]
+            yield more
+
+
+class Block:
+    """Consecutive lines. A `row` counts them from 0, and a `token` is a number within a line."""
+
+    def __init__(self, chunk: bytes, first_line: int) -> None:
+        import numpy as np
+
+        self.first_line = first_line
+        # Its one line has no ending, so it may stop anywhere.
+        self.is_cut = not chunk.endswith((b"\n", b"\r"))
+        self._data = _plain(chunk) + b"\n" * self.is_cut
+        self._bytes = np.frombuffer(self._data, np.uint8)
+        self._line_starts = np.append(0, np.flatnonzero(self._bytes == ord("\n")) + 1)
+        # Text and numbers take turns, and these are the places where they do.
+        self._edges = _number_edges(self._bytes)
+        self._token_starts = np.ascontiguousarray(self._edges[1:-1:2])
+        self._first_token = np.searchsorted(self._token_starts, self._line_starts.astype(np.int32))
+        self.shapes, self.shape_of = self._shapes()
+        self._by_shape = np.argsort(self.shape_of, kind="stable")
+        self._shape_starts = np.append(0, np.cumsum(np.bincount(self.shape_of))).tolist()
+        self._all_shapes = b"".join(self.shapes)
+
+    def __len__(self) -> int:
+        return len(self._line_starts) - 1
+
+    def line(self, row: int) -> Line:
+        start, end = self._line_starts[row : row + 2].tolist()
+        as_printed = self._data[start:end].decode().rstrip().rstrip("\b\0")
+        prefix = LAUNCHER_PREFIX.match(as_printed)
+        assert prefix
+        rank = int(prefix[prefix.lastindex]) if prefix.lastindex else None
+        return Line(self.first_line + int(row), as_printed[prefix.end() :], rank, as_printed)
+
+    def rows_of(self, shape: Shape) -> Column:
+        return self._by_shape[self._shape_starts[shape] : self._shape_starts[shape + 1]]
+
+    def first_row(self, shape: Shape) -> int:
+        return int(self._by_shape[self._shape_starts[shape]])
+
+    def shapes_holding(self, words: Sequence[str]) -> list[Shape]:
+        """The shapes that contain any of the words, which must have no digit but 0."""
+        present = [word for word in map(str.encode, words) if word in self._all_shapes]
+        return sorted({i for w in present for i, shape in enumerate(self.shapes) if w in shape})
+
+    def lines_of(self, shapes: Sequence[Shape]) -> Iterator[Line]:
+        return map(self.line, sorted(r for shape in shapes for r in self.rows_of(shape).tolist()))
+
+    def tokens_within(self, line: Line, spans: Sequence[tuple[int, int]]) -> list[range]:
+        """For each span of `line.as_printed`, the tokens that reach into it."""
+        from bisect import bisect_left, bisect_right
+
+        row, text = line.number - self.first_line, line.as_printed
+        first, last = self._first_token[row : row + 2].tolist()
+        edges = (self._edges[2 * first + 1 : 2 * last + 1] - self._line_starts[row]).tolist()
+        if not text.isascii():
+            spans = [(len(text[:a].encode()), len(text[:b].encode())) for a, b in spans]
+        starts, ends = edges[::2], edges[1::2]
+        return [range(bisect_right(ends, a), bisect_left(starts, b)) for a, b in spans]
+
+    def numbers(self, rows: Column, tokens: Any) -> Column:
+        """The values of a token, or of one token for each row. `1.2.3` is NaN."""
+        return self._numbers[self._first_token[rows] + tokens]
+
+    @cached_property
+    def ranks(self) -> Column:
+        import numpy as np
+
+        ranks = np.full(len(self), NO_RANK)
+        for shape in self.shapes_holding(("0: ", "0]")):
+            line = self.line(self.first_row(shape))
+            if line.rank is not None and (prefix := LAUNCHER_PREFIX.match(line.as_printed)):
+                (tokens,) = self.tokens_within(line, [prefix.span(prefix.lastindex or 0)])
+                rows = self.rows_of(shape)
+                ranks[rows] = np.nan_to_num(self.numbers(rows, tokens[0])).clip(0, 10**6)
+        return ranks
+
+    @cached_property
+    def _numbers(self) -> Column:
+        import numpy as np
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        texts = _every_other(self._data, self._edges[1:])
+        try:
+            return as_numpy(texts.cast(pa.float64()))
+        except pa.ArrowInvalid:
+            is_sound = pc.match_substring_regex(texts, r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
+            numbers = np.full(len(texts), np.nan)
+            places = as_numpy(pc.indices_nonzero(is_sound))
+            numbers[places] = as_numpy(texts.filter(is_sound).cast(pa.float64()))
+            return numbers
+
+    def _shapes(self) -> tuple[list[bytes], Column]:
+        import numpy as np
+
+        # Each number is cut down to its first byte, which becomes a 0.
+        marked, edges = self._bytes.copy(), self._edges.copy()
+        marked[self._token_starts] = ord("0")
+        edges[1:-1:2] += 1
+        joined = _every_other(marked, edges).buffers()[2]
+        dropped = np.append(0, np.cumsum(edges[2:-1:2] - edges[1:-1:2]))
+        starts = (self._line_starts - dropped[self._first_token]).astype(np.int32)
+        encoded = _texts(joined, starts).dictionary_encode()
+        return encoded.dictionary.view("binary").to_pylist(), as_numpy(encoded.indices)
+
+
+def _plain(chunk: bytes) -> bytes:
+    if b"\r" in chunk:
+        chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if chunk.isascii() and b"\x1b" not in chunk:
+        return chunk
+    # Output that was copied from a web page has no-break spaces.
+    return without_colours(chunk.decode(errors="replace")).replace("\xa0", " ").encode()
+
+
+def _number_edges(text: Column) -> Column:
+    """0, the start and the end of each number, and the length. The text ends in a newline."""
+    import numpy as np
+
+    def is_digit(places: Column) -> Column:
+        return digits[np.minimum(places, len(text) - 1)]
+
+    digits = text - ord("0") < 10
+    inside = digits.copy()
+    inside[1:-1] |= (text[1:-1] == ord(".")) & (digits[:-2] | digits[2:])
+    exponents = np.flatnonzero(digits[:-1] & (text[1:] | 32 == ord("e"))) + 1
+    has_sign = (text[exponents + 1] == ord("-")) | (text[exponents + 1] == ord("+"))
+    is_exponent = is_digit(exponents + 1 + has_sign)
+    inside[exponents[is_exponent]] = inside[exponents[is_exponent] + 1] = True
+    # After a letter or a digit, as in a date, it is a hyphen.
+    minuses = np.flatnonzero((text[1:-1] == ord("-")) & inside[2:] & ~inside[:-2]) + 1
+    inside[minuses[(text[minuses - 1] | 32) - ord("a") >= 26]] = True
+
+    changes = np.empty(len(text), bool)
+    changes[0] = inside[0]
+    np.not_equal(inside[1:], inside[:-1], out=changes[1:])
+    return np.concatenate(([0], np.flatnonzero(changes), [len(text)]), dtype=np.int32)
+
+
+def _texts(data: Any, offsets: Column) -> Any:
+    import pyarrow as pa
+
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
+
+
+def _every_other(data: Any, offsets: Column) -> Any:
+    """The first, third, fifth... stretch between the offsets."""
+    import numpy as np
+
+    return _texts(data, offsets).take(as_arrow(np.arange(0, len(offsets) - 1, 2, dtype=np.int32)))
