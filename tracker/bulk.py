@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import glob
 import uuid
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tracker.records import BulkFile, Rows
 
@@ -48,6 +49,26 @@ PARQUET_OPTIONS = (
     "format parquet, compression zstd, compression_level 1, parquet_version v2, "
     "write_bloom_filter false, dictionary_size_limit 4000"
 )
+
+
+class TraceOrigin(NamedTuple):
+    """What a trace reader knows of the file that some spans came from."""
+
+    # Equal for the pieces of one trace. The time between two recordings counts for nothing.
+    recording: str | None = None
+    # Where it holds several, which its rows name.
+    ranks: tuple[int, ...] = ()
+    # They are one host's devices, counted from 0.
+    ranks_are_local: bool = False
+    host: str | None = None
+    device: str | None = None
+
+
+@dataclass
+class TraceFile(BulkFile):
+    origin: TraceOrigin = field(default_factory=TraceOrigin)
+    # Its rows, where small traces share the path. `compaction.without_slices` copies them out.
+    rows: range | None = None
 
 
 def write_bulk(table: Literal["spans", "io_calls"], rows: Rows, folder: Path) -> BulkFile:

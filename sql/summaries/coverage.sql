@@ -14,10 +14,20 @@ with axis as (
 ),
 
 work as (
-    select rank, kind, start_ns + shift_ns as at_ns, at_ns + duration_ns as end_ns
+    select
+        rank,
+        case
+            when kind = 'wait' or not counts_as_work(is_work) then 'none'
+            when kind = 'other' then 'compute'
+            else kind
+        end::enum('none', 'compute', 'communication', 'copy', 'io') as counts_as,
+        $has_loader and loads_data(kind, name) as is_loading,
+        start_ns + shift_ns as at_ns,
+        at_ns + duration_ns as end_ns
     from events
     join axis using (rank)
-    where kind <> 'wait' and counts_as_work(is_work) and phase is distinct from 'step'
+    where phase is distinct from 'step'
+        and (kind <> 'wait' and counts_as_work(is_work) or $has_loader and loads_data(kind, name))
 ),
 
 -- A step's bounds may lie outside the rank's own stretch of the axis, where it does no work.
@@ -45,10 +55,11 @@ slices as (
         at_ns,
         lead(at_ns) over () as next_ns,
         max(latest_bound) over so_far as opening,
-        max(if(kind in ('compute', 'other'), end_ns, null)) over so_far as compute_ns,
-        max(if(kind = 'communication', end_ns, null)) over so_far as communication_ns,
-        max(if(kind = 'copy', end_ns, null)) over so_far as copy_ns,
-        max(if(kind = 'io', end_ns, null)) over so_far as io_ns
+        max(if(counts_as = 'compute', end_ns, null)) over so_far as compute_ns,
+        max(if(counts_as = 'communication', end_ns, null)) over so_far as communication_ns,
+        max(if(counts_as = 'copy', end_ns, null)) over so_far as copy_ns,
+        max(if(counts_as = 'io', end_ns, null)) over so_far as io_ns,
+        max(if(is_loading, end_ns, null)) over so_far as loading_ns
     from (from work union all by name from bounds order by at_ns)
     window so_far as (rows unbounded preceding)
 ),
@@ -57,7 +68,7 @@ covered as (
     select
         rank,
         opening,
-        least(greatest(columns('(compute|communication|copy|io)_ns'), at_ns), next_ns) - at_ns
+        least(greatest(columns('(compute|communication|copy|io|loading)_ns'), at_ns), next_ns) - at_ns
     from slices
 ),
 
@@ -67,12 +78,14 @@ between_bounds as (
         opening,
         sum(greatest(compute_ns, communication_ns, copy_ns, io_ns)) as work_ns,
         sum(least(compute_ns, communication_ns)) as overlap_ns,
-        sum(columns('_ns$'))
+        -- A device that still computes is not waiting. A host's operations are the loader's own.
+        sum(greatest(loading_ns - if($has_device_work, compute_ns, 0), 0)) as data_wait_ns,
+        sum(columns('^(compute|communication|copy|io)_ns$'))
     from covered
     group by rank, opening
 )
 
-select rank, step, sum(columns('^(work|overlap|compute|communication|copy|io)_ns'))::bigint
+select rank, step, sum(columns('^(work|overlap|compute|communication|copy|io|data_wait)_ns'))::bigint
 from between_bounds
 left join steps_in_order using (rank, opening)
 group by rank, step

@@ -12,9 +12,15 @@ with totals as (
     from span_counts
     where kind is not null and phase is distinct from 'step' and category is distinct from 'Trace'
     group by all
+),
+
+own as (
+    select totals.*, if(is_work, coalesce(self_ns, total_ns), null) as self_ns
+    from totals
+    left join (select operation, sum(self_ns)::bigint as self_ns from self_times group by all)
+        on operation = hash(name, kind, phase)
 )
 
-select *, if(is_work, total_ns / nullif(sum(total_ns) over alike, 0), null) as work_fraction
-from totals
-window alike as (partition by is_work)
-qualify row_number() over (alike order by total_ns desc, name) <= 1000
+select *, self_ns / nullif(sum(self_ns) over (), 0) as work_fraction
+from own
+qualify row_number() over (partition by is_work order by total_ns desc, name) <= 1000

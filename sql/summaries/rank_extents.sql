@@ -1,6 +1,6 @@
 -- One row per rank, as it is stored, and when its last span ends.
 with paces as (
-    select rank, greatest((max(end_ns) - min(start_ns)) // count(*), 1) as step_pace_ns
+    select rank, greatest(sum(end_ns - start_ns) // count(*), 1)::bigint as step_pace_ns
     from windows
     group by rank
 )

@@ -6,9 +6,11 @@ with bounds as (
         min(start_ns) as first_ns,
         max(end_ns) as end_ns,
         max(end_ns - start_ns) as longest_ns,
+        max(period) as period,
         count(*) as ranks,
         sum(compute_ns)::bigint as compute_ns
     from rank_steps
+    join (select rank, step, period from windows) using (rank, step)
     group by step
 ),
 
@@ -21,7 +23,7 @@ method as (
 
 select
     step,
-    if(end_to_end, lag(end_ns, 1, first_ns) over (order by step), first_ns) as start_ns,
+    if(end_to_end, lag(end_ns, 1, first_ns) over (partition by period order by step), first_ns) as start_ns,
     if(end_to_end, greatest(end_ns - start_ns, 0), longest_ns) as duration_ns,
     ranks,
     compute_ns

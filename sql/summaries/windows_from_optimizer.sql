@@ -3,28 +3,32 @@
 with landmarks as (
     select
         rank,
-        start_ns - zero_ns as start_ns,
-        start_ns - zero_ns + duration_ns as end_ns,
+        start_ns,
+        start_ns + duration_ns as end_ns,
         phase <> 'forward' as closes
     from events
-    join ranks using (rank)
     where phase in ('sync', 'optimizer')
         or phase = 'forward' and kind = 'compute' and coalesce(microbatch, 0) = 0
 ),
 
 openings as (
-    select *, not closes and lag(closes, 1, false) over in_time as opens
+    select
+        landmarks.*,
+        period,
+        first_ns,
+        not closes and lag(closes, 1, false) over in_time as opens
     from landmarks
-    window in_time as (partition by rank order by start_ns, closes desc)
+    asof join periods on periods.rank = landmarks.rank and start_ns >= first_ns
+    window in_time as (partition by landmarks.rank, period order by start_ns, closes desc)
 ),
 
 numbered as (
-    select *, 1 + count_if(opens) over (partition by rank order by start_ns, closes desc) as step
+    select *, count_if(opens) over (partition by rank, period order by start_ns, closes desc) as nth
     from openings
 ),
 
 step_ends as (
-    select rank, step::bigint as step, max(end_ns) as end_ns
+    select rank, period, first_ns, nth, max(end_ns) as end_ns
     from numbered
     where closes
     group by all
@@ -32,8 +36,9 @@ step_ends as (
 
 select
     rank,
-    step,
-    lag(end_ns, 1, first_ns - zero_ns) over (partition by rank order by step) as start_ns,
-    end_ns
+    row_number() over (partition by rank order by period, nth) as step,
+    lag(end_ns, 1, step_ends.first_ns) over (partition by rank, period order by nth) - zero_ns
+        as start_ns,
+    end_ns - zero_ns as end_ns
 from step_ends
 join ranks using (rank)

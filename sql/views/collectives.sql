@@ -23,7 +23,7 @@ select
     c.bytes * 1e9 * c.calls / nullif(c.total_ns, 0) as bytes_per_s,
     bytes_per_s * case
         when c.operation = 'allreduce' then 2 * (c.group_size - 1) / nullif(c.group_size, 0)
-        when c.operation in ('allgather', 'reducescatter', 'alltoall')
+        when c.operation in ('allgather', 'reducescatter', 'alltoall', 'gather', 'scatter')
             then (c.group_size - 1) / nullif(c.group_size, 0)
         else 1
     end as bus_bytes_per_s

@@ -1,8 +1,9 @@
 -- One row per run and rank that did any work: kernels and copies, or a pipeline's compute, send and
 -- optimizer spans. Waiting for a peer is not work. Each time is the length of a union, not a sum.
 -- rank: the process's number in its job, from 0.
--- window_s: seconds from the start of its first work to the end of its last.
--- compute_s: seconds in which it computed.
+-- window_s: seconds from the start of its first work to the end of its last, and in a pipeline
+--   its whole steps. Time between profiler cycles or attempts is left out.
+-- compute_s: seconds in which it computed. NULL, as is idle_s, if no rule knows its compute.
 -- communication_s: seconds in which it communicated. NULL if the format does not record that.
 -- idle_s: seconds of the window with no work of any kind.
 -- compute_fraction: compute_s over window_s, 0 to 1.
@@ -11,6 +12,8 @@
 -- copy_s: seconds in which it copied or set memory.
 -- io_s: seconds in which it read or wrote storage.
 -- basis: device, or host for a run with no device work, whose host operations are counted instead.
+-- data_wait_fraction: share of its steps in which it waited for its data loader with nothing to
+--   compute, 0 to 1. NULL if the trace shows no data loader.
 select
     r.run_id,
     r.experiment,
@@ -26,6 +29,7 @@ select
     (s.communication_ns - s.overlap_ns) / 1e9 as exposed_communication_s,
     s.copy_ns / 1e9 as copy_s,
     s.io_ns / 1e9 as io_s,
-    s.basis
+    s.basis,
+    s.data_wait_fraction
 from store.rank_sums as s
 join _runs as r using (run_id)

@@ -12,10 +12,13 @@
 -- mean_epoch_s: the mean epoch's length, in seconds.
 -- mean_epoch_cost_usd: the mean epoch's cost, in US dollars.
 -- gpu_busy_fraction: the mean over epochs of how busy monitors found the GPUs, 0 to 1.
+-- data_wait_fraction: the mean over ranks of the share of a step spent waiting for the data loader,
+--   0 to 1. NULL if the trace shows no data loader.
 with utilisation as (
     select
         run_id,
         avg(compute_fraction) as compute_fraction,
+        avg(data_wait_fraction) as data_wait_fraction,
         avg(exposed_communication_s / nullif(window_s, 0)) as exposed_communication_fraction
     from rank_utilisation
     group by run_id
@@ -37,7 +40,8 @@ select
     u.exposed_communication_fraction,
     e.mean_epoch_s,
     e.mean_epoch_cost_usd,
-    m.gpu_busy_fraction
+    m.gpu_busy_fraction,
+    u.data_wait_fraction
 from _runs as r
 left join step_summary as s using (run_id)
 left join utilisation as u using (run_id)

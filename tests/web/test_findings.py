@@ -38,12 +38,13 @@ def test_a_straggler_comes_first(warehouse, store, tmp_path):
     assert findings_of(store, "job")[0] == "Rank 2 computes 1.5 times slower than its peers."
 
 
-def test_nested_host_operations_are_given_no_share(warehouse, store, tmp_path):
+def test_nested_host_operations_count_once(warehouse, store, tmp_path):
     nested = [span("aten::linear", 0, 9000, "cpu_op"), span("aten::addmm", 500, 8000, "cpu_op")]
     kernels = [span("gemm", 0, 9000), span("relu", 9000, 1000)]
     warehouse.ingest(profiler_job(tmp_path / "cpu", nested), run="cpu")
     warehouse.ingest(profiler_job(tmp_path / "gpu", kernels), run="gpu")
-    assert "The largest operation is aten::linear: 9 ms, in 1 call." in findings_of(store, "cpu")
+    inner = "The largest operation is aten::addmm: 89% of all work, in 1 call."
+    assert inner in findings_of(store, "cpu")
     assert "The largest operation is gemm: 90% of all work, in 1 call." in findings_of(store, "gpu")
 
 

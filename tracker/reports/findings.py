@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import TypeAlias
 
 from tracker.records import Row
+from tracker.reports.slowdowns import slowdown_findings
 from tracker.reports.units import dollars, number, percent, seconds, shortened, size
 from tracker.results import counted
 from tracker.store.connections import Connection, fetch_rows
+from tracker.store.literals import literal
 
 # Rows of a view for this run, given the view's name and what follows the WHERE clause.
 Ask: TypeAlias = Callable[..., list[Row]]
@@ -17,16 +20,66 @@ NOTABLE_FRACTION = 0.05
 OUTLIER_RATIO = 2
 STRAGGLERS_NAMED = 3
 
+_LOADERS = """
+    and kind in ('io', 'wait') and regexp_matches(name, 'data|batch|getnext', 'i')
+    order by total_s desc limit 1
+"""
+# Ranks log at different steps, so each one's values are taken by themselves.
+_LOSS_BY_RANK = """
+    rank,
+    count(*) as points,
+    arg_min(value, (step, epoch, logged_at)) filter (isfinite(value)) as first_value,
+    arg_max(value, (step, epoch, logged_at)) filter (isfinite(value)) as last_value,
+    max(step) filter (isfinite(value)) as last_finite_step,
+    list(step order by step) filter (not isfinite(value)) as bad_steps
+"""
+
 
 def findings(connection: Connection, run_id: str) -> list[str]:
     """Trouble first, then where the time and the money went."""
+    ask = _asker(connection, run_id)
+    subjects = (_ending, _causes, _steps, _ranks, _operations, _epochs, _gpus, _stalls, _loss)
+    return [sentence for subject in subjects for sentence in subject(ask)]
 
+
+def causes(connection: Connection, run_id: str) -> list[str]:
+    """The findings that name what holds a run up: its data loader, a rank or a stage."""
+    return list(_causes(_asker(connection, run_id)))
+
+
+def _asker(connection: Connection, run_id: str) -> Ask:
+    @cache
     def ask(view: str, rest: str = "", columns: str = "*") -> list[Row]:
         query = f"select {columns} from {view} where run_id = ? {rest}"
         return fetch_rows(connection, query, [run_id])
 
-    subjects = (_ending, _stragglers, _steps, _ranks, _operations, _epochs, _gpus, _stalls, _loss)
-    return [sentence for subject in subjects for sentence in subject(ask)]
+    return ask
+
+
+def _causes(ask: Ask) -> Iterator[str]:
+    for subject in (_data_loader, slowdown_findings, _stragglers):
+        yield from subject(ask)
+
+
+def _data_wait(ask: Ask) -> float:
+    [row] = ask("rank_utilisation", columns="avg(data_wait_fraction) as fraction")
+    return float(row["fraction"] or 0)
+
+
+def _data_loader(ask: Ask) -> Iterator[str]:
+    [worst] = ask("rank_utilisation", "order by data_wait_fraction desc nulls last limit 1") or [{}]
+    if (worst.get("data_wait_fraction") or 0) < NOTABLE_FRACTION:
+        return
+    share, mean = worst["data_wait_fraction"], _data_wait(ask)
+    if share >= OUTLIER_RATIO * mean or len(ask("rank_utilisation", columns="rank")) == 1:
+        sentence = f"The data loader is slow: rank {worst['rank']} waits for it {percent(share)}"
+    else:
+        sentence = f"The data loader is slow: ranks wait for it {percent(mean)}"
+    sentence += " of the time"
+    loaders = ask("operations", _LOADERS)
+    name = loaders[0]["name"] if loaders else ""
+    advice = " It has no worker processes: set num_workers." if "SingleProcess" in name else ""
+    yield f"{sentence}{name and f', in {name}'}.{advice}"
 
 
 def _ending(ask: Ask) -> Iterator[str]:
@@ -58,7 +111,10 @@ def _steps(ask: Ask) -> Iterator[str]:
             where = "host" if _is_on_host(ask) else "GPU"
             share = f"{percent(steps['bubble_fraction'])} of {where} time"
             cost = _part_of(steps["bubble_usd"], steps["cost_usd"])
-            yield f"{share} is bubble{cost}."
+            if _data_wait(ask) >= max(steps["bubble_fraction"] / 2, NOTABLE_FRACTION):
+                yield f"{share} goes unused, mostly for want of data{cost}."
+            else:
+                yield f"{share} is bubble{cost}."
         if median_s := steps["median_step_s"]:
             yield _pace(steps, median_s)
 
@@ -77,7 +133,7 @@ def _pace(steps: Row, median_s: float) -> str:
 
 
 def _ranks(ask: Ask) -> Iterator[str]:
-    ranks = ask("rank_utilisation", "and window_s > 0 order by rank")
+    ranks = ask("rank_utilisation", "and window_s > 0 and idle_s is not null order by rank")
     if not ranks:
         return
     idlest = max(ranks, key=lambda rank: rank["idle_s"])
@@ -96,16 +152,15 @@ def _ranks(ask: Ask) -> Iterator[str]:
 
 def _operations(ask: Ask) -> Iterator[str]:
     # In a pipeline it would always be the backward pass.
-    for top in ask("operations", "and work_fraction > 0 order by total_s desc limit 1"):
+    for top in ask("operations", "and work_fraction > 0 order by work_fraction desc limit 1"):
         if top["phase"] is None and NOTABLE_FRACTION <= top["work_fraction"] < 1:
-            # A kernel's name goes on to list its types and arguments.
-            name = re.sub(r"^void |(?<=\w)[(<].*", "", top["name"] or "unnamed")
-            # Host operations nest, so the sum of all counts time more than once.
-            share = f"{percent(top['work_fraction'])} of all work"
-            amount = seconds(top["total_s"]) if _is_on_host(ask) else share
+            name = top["name"] or "unnamed"
+            if top["kind"] != "io":
+                # A kernel's name goes on to list its types and arguments.
+                name = shortened(re.sub(r"^void |(?<=\w)[(<].*", "", name), 70)
             yield (
-                f"The largest operation is {shortened(name, 70)}: "
-                f"{amount}, in {counted(top['calls'], 'call')}."
+                f"The largest operation is {name}: "
+                f"{percent(top['work_fraction'])} of all work, in {counted(top['calls'], 'call')}."
             )
 
 
@@ -142,11 +197,35 @@ def _stalls(ask: Ask) -> Iterator[str]:
 def _loss(ask: Ask) -> Iterator[str]:
     main_loss = "and name ilike '%loss' and points > 1 order by points desc, length(name) limit 1"
     for loss in ask("metric_summary", main_loss):
-        name = f"The metric {loss['name']}"
-        if loss["diverged_step"] is not None:
-            yield f"{name} stopped being a finite number at step {loss['diverged_step']:,}."
-        else:
-            yield f"{name} went from {number(loss['first_value'])} to {number(loss['last_value'])}."
+        which = f"and name = {literal(loss['name'])} group by rank order by rank nulls first"
+        yield from _loss_sentences(loss["name"], ask("metrics", which, _LOSS_BY_RANK))
+
+
+def _loss_sentences(metric: str, ranks: list[Row]) -> Iterator[str]:
+    """It has diverged if it never became finite again. Mixed precision overflows now and then."""
+
+    def subject(rank: Row) -> str:
+        is_one_of_many = rank["rank"] is not None and len(ranks) > 1
+        return f"The metric {metric}" + (f" on rank {rank['rank']}" if is_one_of_many else "")
+
+    for rank in ranks:
+        last_finite = rank["last_finite_step"]
+        bad = [step for step in rank["bad_steps"] or [] if step is not None]
+        tail = [step for step in bad if last_finite is None or step > last_finite]
+        if len(tail) > 1:
+            yield f"{subject(rank)} stopped being a finite number at step {tail[0]:,}."
+            return
+    for rank in [rank for rank in ranks if rank["points"] > 1][:1]:
+        bad = rank["bad_steps"] or []
+        if rank["first_value"] is None:
+            yield f"{subject(rank)} was never a finite number."
+            return
+        change = f"went from {number(rank['first_value'])} to {number(rank['last_value'])}"
+        often = "once" if len(bad) == 1 else f"{len(bad):,} times"
+        first = "first " if len(bad) > 1 else ""
+        when = f", {first}at step {bad[0]:,}" if bad and bad[0] is not None else ""
+        aside = f" It was not a finite number {often}{when}." if bad else ""
+        yield f"{subject(rank)} {change}.{aside}"
 
 
 def _part_of(part_usd: float | None, whole_usd: float | None) -> str:

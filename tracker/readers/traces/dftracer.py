@@ -76,14 +76,11 @@ def read(source: SourceFile) -> list[Reading]:
     rows = parquet_rows(trace.paths)
     with cursor() as connection:
         [(host, has_ended)] = connection.execute(_HOST_AND_END.format(rows=rows)).fetchall()
-    reading = trace.reading(may_be_unclosed=has_ended)
+    reading = trace.reading(host=host, may_be_unclosed=has_ended)
     if numbered := _RANK_OF_WORLD.search(source.path.name):
         reading.rank, reading.world_size = int(numbered[1]), int(numbered[2])
     else:
         reading.rank = rank_in_name(source)
-    if host:
-        reading.facts.hosts = [host]
-        reading.tables["ranks"] = [{"host": host}]
     io_calls = write_parquet(_IO_CALLS.format(rows=rows), source.scratch)
     reading.bulk.append(BulkFile("io_calls", io_calls))
     return [reading]

@@ -1,12 +1,20 @@
 """DT-FM's pipeline traces, whose file names hold the job's parameters."""
 
 import re
+from functools import partial
 from typing import Any
 
 from tracker.readers.reading import Reader, Reading
 from tracker.readers.source import SourceFile
-from tracker.readers.traces.events import PRIORITY, has_events, read_trace, stops_before_an_event
+from tracker.readers.traces.events import (
+    PRIORITY,
+    Trace,
+    has_events,
+    read_trace,
+    stops_before_an_event,
+)
 from tracker.readers.traces.repair import two_traces
+from tracker.readers.traces.small_files import read_many
 
 USUAL_POSTFIX = "tidy_profiling_real"
 
@@ -36,19 +44,24 @@ def recognises(source: SourceFile) -> bool:
 
 
 def read(source: SourceFile) -> list[Reading]:
-    trace = read_trace(source, "dtfm")
+    return [_describe(source, read_trace(source, "dtfm"))]
+
+
+def _describe(source: SourceFile, trace: Trace) -> Reading:
+    reading = trace.reading()
+    if trace.ranks:
+        return reading
     pids = [count.process for count in trace.counts]
     if len(set(pids)) > 1:
         raise two_traces()
-    reading = trace.reading()
     if named := _NAME.fullmatch(source.path.name):
-        _describe(reading, named)
+        _from_name(reading, named)
     elif pids and re.fullmatch(r"[0-9]{1,6}", pids[0] or ""):
         reading.rank = int(pids[0] or 0)
-    return [reading]
+    return reading
 
 
-def _describe(reading: Reading, named: re.Match[str]) -> None:
+def _from_name(reading: Reading, named: re.Match[str]) -> None:
     parts = named.groupdict()
     variant = "".join(parts[flag] or "" for flag in ("fp16", "offload"))
     reading.job = f"{parts['prefix']}{variant}_{parts['postfix'] or ''}".rstrip("_")
@@ -70,4 +83,10 @@ def _params(parts: dict[str, Any]) -> dict[str, Any]:
     return params | {flag: bool(parts[flag]) for flag in ("fp16", "offload")}
 
 
-READER = Reader("dtfm", recognises, read, priority=PRIORITY + 1)
+READER = Reader(
+    "dtfm",
+    recognises,
+    read,
+    priority=PRIORITY + 1,
+    read_many=partial(read_many, trace_format="dtfm", describe=_describe),
+)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from tracker import limits
 from tracker.bulk import exact_pattern
@@ -91,6 +92,7 @@ with judged as (
         is_sound and ph = 'X' as is_span,
         lower(trim(category)) as lower_category,
         lower(lane) as lower_lane,
+        lower(process) as lower_process,
         lower(name) as lower_name
     from ({events})
 ),
@@ -131,6 +133,7 @@ from classified
 
 _COUNTS = f"""
 select
+    first_row,
     process,
     event_type,
     count(*),
@@ -142,10 +145,29 @@ select
     min(step),
     max(step),
     count(*) filter ({IS_LABEL}),
-    count(*) filter (is_work and lower(category) = 'kernel')
+    count(*) filter (is_work and category in ('kernel', 'Kernel')),
+    count(*) filter (kind = 'compute' and phase = 'forward')
 from {{rows}}
 group by all
 """
+
+
+class EventCount(NamedTuple):
+    """One process's events of one type. Spans have no type."""
+
+    process: str | None
+    event_type: str | None
+    events: int
+    at_zero: int
+    lasting_from_zero: int
+    first_after_zero_ns: int | None
+    last_ns: int | None
+    first_mark: int | None
+    first_step: int | None
+    last_step: int | None
+    labels: int
+    kernels: int
+    passes: int
 
 
 def spans_of_piece(piece: Piece, expressions: Mapping[str, str]) -> str:
@@ -168,5 +190,10 @@ def classified(events: str, expressions: Mapping[str, str]) -> str:
     return _CLASSIFIED.format(events=events, unsound=UNSOUND, **expressions)
 
 
-def counts(paths: list[Path]) -> str:
-    return _COUNTS.format(rows=parquet_rows(paths))
+def counts(paths: list[Path], first_rows: list[int] | None = None) -> str:
+    """Each `EventCount`, after the first row of the stretch of the file that it counts."""
+    if first_rows is None:
+        return _COUNTS.format(rows=f"(select *, 0 as first_row from {parquet_rows(paths)})")
+    rows = f"(select *, file_row_number as row_index from {parquet_rows(paths)})"
+    starts = f"(select unnest({first_rows}::bigint[]) as first_row)"
+    return _COUNTS.format(rows=f"{rows} asof join {starts} on row_index >= first_row")

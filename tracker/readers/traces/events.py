@@ -1,25 +1,27 @@
 """Reading a file of Chrome trace events into span files. Each format adds what it knows."""
 
 import re
+import uuid
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import duckdb
 
+from tracker.bulk import TraceFile, TraceOrigin
 from tracker.errors import BadFileError
 from tracker.readers.reading import Reading
 from tracker.readers.source import SourceFile, too_deep
-from tracker.readers.traces import event_sql
+from tracker.readers.traces import event_sql, processes, xla
 from tracker.readers.traces.engine import cursor, rewritten, write_parquet
+from tracker.readers.traces.event_sql import EventCount
 from tracker.readers.traces.passes import with_passes
 from tracker.readers.traces.pieces import Envelope, Piece, SplitTrace
 from tracker.readers.traces.repair import repair
 from tracker.readers.traces.rules import classifying_sql
-from tracker.records import NS_PER_S, BulkFile, Facts
+from tracker.records import NS_PER_S, Facts
 
 # Ahead of the readers of text, which are slow to turn down one long line of JSON.
 PRIORITY = 11
@@ -32,23 +34,6 @@ _EVENT_MEMBER = re.compile(r'"(ts|pid)"\s*:')
 _RANK_IN_NAME = re.compile(r"(?<![a-z])(?:rank|worker)[-_]?(\d{1,6})(?!\d)", re.IGNORECASE)
 
 
-class EventCount(NamedTuple):
-    """One process's events of one type. Spans have no type."""
-
-    process: str | None
-    event_type: str | None
-    events: int
-    at_zero: int
-    lasting_from_zero: int
-    first_after_zero_ns: int | None
-    last_ns: int | None
-    first_mark: int | None
-    first_step: int | None
-    last_step: int | None
-    labels: int
-    kernels: int
-
-
 @dataclass
 class Trace:
     paths: list[Path]
@@ -56,30 +41,57 @@ class Trace:
     counts: list[EventCount]
     warnings: list[str]
     envelope: Envelope = field(default_factory=lambda: Envelope(is_closed=True))
+    # Its rows of the one path, where other traces share that.
+    rows: range | None = None
+    # Where it holds several.
+    ranks: tuple[int, ...] = ()
+    # Its ranks are the devices of one host, counted from 0.
+    ranks_are_local: bool = False
 
-    def reading(self, offset_ns: int = 0, may_be_unclosed: bool = False) -> Reading:
+    def reading(
+        self,
+        rank: int | None = None,
+        host: str | None = None,
+        device: str | None = None,
+        offset_ns: int = 0,
+        may_be_unclosed: bool = False,
+    ) -> Reading:
+        """`rank` and `host` are those that the file gives as a whole."""
         is_whole = self.envelope.is_closed or (
             may_be_unclosed and self.counts and not self.envelope.ends_mid_event
         )
+        if self.ranks and not self.ranks_are_local:
+            host = None
+        origin = TraceOrigin(uuid.uuid4().hex, self.ranks, self.ranks_are_local, host, device)
         reading = Reading(
             "trace",
+            rank=None if self.ranks else rank,
             facts=Facts(status="finished" if is_whole else "incomplete"),
-            bulk=[BulkFile("spans", path, offset_ns=offset_ns) for path in self.paths],
+            bulk=[
+                TraceFile("spans", path, None, offset_ns, origin, self.rows) for path in self.paths
+            ],
             warnings=self.warnings,
         )
+        if host:
+            reading.facts.hosts = [host]
         if not is_whole:
             reading.warnings.append("It is cut off. Its whole events were kept.")
         if self.counts:
-            starts = [0 if count.at_zero else count.first_after_zero_ns for count in self.counts]
-            reading.first_ns = offset_ns + min(start or 0 for start in starts)
-            reading.last_ns = offset_ns + max(count.last_ns or 0 for count in self.counts)
-            reading.clock = "utc" if reading.first_ns > EPOCH_TIMES_FROM_NS else "relative"
-            if numbered := [count for count in self.counts if count.first_step is not None]:
-                reading.first_step = min(count.first_step or 0 for count in numbered)
-                reading.last_step = max(count.last_step or 0 for count in numbered)
+            self._add_extent(reading, offset_ns)
+            if (host or device) and not self.ranks:
+                reading.tables["ranks"] = [{"host": host, "device": device}]
         elif is_whole:
             reading.warnings.append("It holds no spans.")
         return reading
+
+    def _add_extent(self, reading: Reading, offset_ns: int) -> None:
+        starts = [0 if count.at_zero else count.first_after_zero_ns for count in self.counts]
+        reading.first_ns = offset_ns + min(start or 0 for start in starts)
+        reading.last_ns = offset_ns + max(count.last_ns or 0 for count in self.counts)
+        reading.clock = "utc" if reading.first_ns > EPOCH_TIMES_FROM_NS else "relative"
+        if numbered := [count for count in self.counts if count.first_step is not None]:
+            reading.first_step = min(count.first_step or 0 for count in numbered)
+            reading.last_step = max(count.last_step or 0 for count in numbered)
 
 
 def has_events(source: SourceFile) -> bool:
@@ -129,9 +141,47 @@ def read_trace(source: SourceFile, trace_format: str) -> Trace:
             f"None of its spans could be read: {unread:,} had broken JSON or no usable times. "
             "Each needs `ts` and `dur`, in microseconds."
         )
+    trace = Trace(paths, spans, _warnings(faults), split.envelope)
+    if _may_hold_ranks(spans, trace_format) or trace_format == "chrome":
+        _find_ranks(trace, trace_format, expressions)
     if any(count.labels for count in spans):
-        paths = with_passes(paths, any(count.kernels for count in spans))
-    return Trace(paths, spans, _warnings(faults), split.envelope)
+        trace.paths = with_passes(trace.paths, any(count.kernels for count in spans), trace.ranks)
+    return trace
+
+
+def is_plain(counts: list[EventCount], trace_format: str) -> bool:
+    """Whether a trace with these events needs nothing more of `read_trace` than converting."""
+    spans = [count for count in counts if count.event_type is None]
+    return not (
+        any(count.event_type in ("B", "E", event_sql.UNSOUND) or count.labels for count in counts)
+        or _zero_is_no_time(counts)
+        or _may_hold_ranks(spans, trace_format)
+    )
+
+
+def _may_hold_ranks(spans: list[EventCount], trace_format: str) -> bool:
+    if trace_format == "kineto":
+        marking = sum(count.first_mark is not None for count in spans)
+        return marking > 1 or sum(count.kernels > 0 for count in spans) > 1
+    return trace_format in ("chrome", "dtfm") and len(spans) > 1
+
+
+def _find_ranks(trace: Trace, trace_format: str, expressions: Mapping[str, str]) -> None:
+    names = processes.process_names(trace.paths)
+    ranks = processes.named_ranks(trace.counts, names)
+    if trace_format == "chrome" and xla.is_xla(names):
+        trace.paths = [xla.categorised(trace.paths, names, expressions)]
+        trace.counts = [count for count in count_spans(trace.paths) if count.event_type is None]
+        ranks = xla.device_ranks(names, {count.process for count in trace.counts})
+        trace.ranks_are_local = bool(ranks)
+    elif not ranks and trace_format == "chrome":
+        ranks = processes.numbered([count.process for count in trace.counts if count.passes])
+    elif not ranks and trace_format == "kineto" and not trace.envelope.member("distributedInfo"):
+        ranks = processes.numbered([count.process for count in trace.counts if count.kernels])
+        trace.ranks_are_local = bool(ranks)
+    if ranks:
+        trace.paths = processes.with_ranks(trace.paths, ranks)
+        trace.ranks = tuple(sorted(set(ranks.values())))
 
 
 def _converted_pieces(
@@ -171,7 +221,9 @@ def _convert(piece: Piece, expressions: Mapping[str, str]) -> tuple[Path, Counte
 
 def count_spans(paths: list[Path]) -> list[EventCount]:
     with cursor() as connection:
-        return [EventCount(*row) for row in connection.execute(event_sql.counts(paths)).fetchall()]
+        return [
+            EventCount(*row) for _, *row in connection.execute(event_sql.counts(paths)).fetchall()
+        ]
 
 
 def _total(counts: list[EventCount], event_type: str | None) -> int:

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
+from functools import partial
 from typing import Any
 
 from tracker.errors import BadFileError
@@ -18,6 +19,7 @@ from tracker.readers.traces.events import (
     stops_before_an_event,
 )
 from tracker.readers.traces.repair import two_traces
+from tracker.readers.traces.small_files import read_many
 
 # The header can be longer than the part of a file that recognisers see.
 _HEADER = re.compile(r'\s*\{.*"(deviceProperties"\s*:\s*\[|distributedInfo"\s*:\s*\{)', re.DOTALL)
@@ -40,32 +42,35 @@ def recognises(source: SourceFile) -> bool:
 
 
 def read(source: SourceFile) -> list[Reading]:
-    trace = read_trace(source, "kineto")
-    first_steps = [count.first_mark for count in trace.counts if count.first_mark is not None]
-    if len(set(first_steps)) < len(first_steps):  # two processes mark the same step
+    return [_describe(source, read_trace(source, "kineto"))]
+
+
+def _describe(source: SourceFile, trace: Trace) -> Reading:
+    first_marks = [count.first_mark for count in trace.counts if count.first_mark is not None]
+    is_merged = trace.ranks and not trace.ranks_are_local
+    if len(set(first_marks)) < len(first_marks) and not is_merged:
         raise two_traces()
-    reading = trace.reading(offset_ns=_base_time_ns(trace))
     job = trace.envelope.member("distributedInfo")
     job = job if isinstance(job, dict) else {}
-    reading.rank = _whole_number(job.get("rank"))
-    if reading.rank is None:
-        reading.rank = rank_in_name(source)
-    reading.world_size = _whole_number(job.get("world_size"))
-    params = {"world_size": reading.world_size, "backend": job.get("backend")}
+    rank, host = _whole_number(job.get("rank")), _host(source, trace)
+    reading = trace.reading(
+        rank_in_name(source) if rank is None else rank, host, _device(trace), _base_time_ns(trace)
+    )
+    world_size = _whole_number(job.get("world_size"))
+    reading.world_size = None if trace.ranks else world_size
+    params = {"world_size": world_size, "backend": job.get("backend")}
     reading.facts.params = {name: value for name, value in params.items() if value}
-    host = trace.envelope.member("host_name")
+    if host and not is_merged and (pid := _pid(trace)):
+        reading.process = f"{host}:{pid}"
+    return reading
+
+
+def _host(source: SourceFile, trace: Trace) -> str | None:
+    if isinstance(host := trace.envelope.member("host_name"), str):
+        return host
+    # `worker_name` can look like a host and a process, as rank_3 does.
     named = _WORKER.fullmatch(source.path.name)
-    if not isinstance(host, str):
-        # `worker_name` can look like a host and a process, as rank_3 does.
-        is_host = named and any(count.process == named[2] for count in trace.counts)
-        host = named[1] if named and is_host else None
-    if host:
-        reading.facts.hosts = [host]
-        if pid := _pid(trace):
-            reading.process = f"{host}:{pid}"
-    if trace.counts:
-        reading.tables["ranks"] = [{"host": host, "device": _device(trace)}]
-    return [reading]
+    return named[1] if named and any(count.process == named[2] for count in trace.counts) else None
 
 
 def _pid(trace: Trace) -> str | None:
@@ -106,4 +111,10 @@ def _whole_number(value: Any) -> int | None:
     return int(found[1]) if found else None
 
 
-READER = Reader("kineto", recognises, read, priority=PRIORITY)
+READER = Reader(
+    "kineto",
+    recognises,
+    read,
+    priority=PRIORITY,
+    read_many=partial(read_many, trace_format="kineto", describe=_describe),
+)

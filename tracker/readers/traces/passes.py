@@ -222,13 +222,12 @@ from (
 """
 
 
-def with_passes(paths: list[Path], has_kernels: bool) -> list[Path]:
+def with_passes(paths: list[Path], has_kernels: bool, ranks: tuple[int, ...]) -> list[Path]:
     """Return span files in which the passes have the phases, and the labels are plain spans."""
-    query = _SEGMENTS.format(
-        rows=parquet_rows(paths),
-        is_label=IS_LABEL,
-        extents=_ON_DEVICE if has_kernels else _ON_HOST,
-    )
-    passes = write_parquet(query, paths[0].parent)
+    everything = parquet_rows(paths)
+    each_rank = [f"(from {everything} where rank = {rank})" for rank in ranks] or [everything]
+    extents = _ON_DEVICE if has_kernels else _ON_HOST
+    queries = [_SEGMENTS.format(rows=r, is_label=IS_LABEL, extents=extents) for r in each_rank]
+    passes = [write_parquet(query, paths[0].parent) for query in queries]
     plain = f"select * exclude (is_label) from ({_WITHOUT_PHASES})"
-    return [*(rewritten(path, plain) for path in paths), passes]
+    return [rewritten(path, plain) for path in paths] + passes

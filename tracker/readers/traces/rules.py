@@ -17,7 +17,7 @@ CHOICES = {
     "work": ("device", "host", "none"),
     "phase": ("forward", "loss", "backward", "weight", "sync", "optimizer", "step"),
 }
-_MATCHED = ("category", "lane", "name")
+_MATCHED = ("category", "process", "lane", "name")
 _CAPTURED = ("microbatch", "stage", "step")
 _IS_WORK = {"device": "true", "host": "null", "none": "false"}
 _PLAIN_WORDS = re.compile(r"[\w:#\- ]+(\|[\w:#\- ]+)*")
@@ -32,6 +32,7 @@ class Rule:
     phase: str | None = None
     format: str | None = None
     category: str | list[str] | None = None
+    process: str | list[str] | None = None
     lane: str | list[str] | None = None
     name: str | list[str] | None = None
 
@@ -74,6 +75,9 @@ def classifying_sql(settings: Mapping[str, Any], trace_format: str) -> dict[str,
                 choices.append(f"case {number} {cases} end")
         return f"coalesce({', '.join([*choices, *otherwise, 'null::integer'])})"
 
+    is_work = [_IS_WORK[rule.work or "none"] for rule in built_in]
+    # A span that only the user's rule knows is host work.
+    if_unknown = f"([{', '.join(is_work[:-1])}, null]::boolean[])[rule]"
     return {
         "rank": "null",
         "stage": captured("stage"),
@@ -81,6 +85,7 @@ def classifying_sql(settings: Mapping[str, Any], trace_format: str) -> dict[str,
         "step": captured(
             "step",
             _argument("step"),
+            _argument("step_num"),
             r"if(phase = 'step', try_cast(regexp_extract(name, '\d+$') as integer), null)",
         ),
         "user_rule": _first_match(own),
@@ -88,8 +93,15 @@ def classifying_sql(settings: Mapping[str, Any], trace_format: str) -> dict[str,
         "kind": text_choice("kind"),
         "phase": text_choice("phase"),
         "is_work": choice(
-            [_IS_WORK[rule.work or "none"] for rule in built_in],
-            [rule.work and _IS_WORK[rule.work] for rule in own],
+            is_work,
+            [
+                _IS_WORK[rule.work]
+                if rule.work
+                else if_unknown
+                if rule.kind not in (None, "other")
+                else None
+                for rule in own
+            ],
             "boolean",
         ),
     }
@@ -106,7 +118,7 @@ def _within_reach(rules: list[Rule], trace_format: str) -> Iterator[Rule]:
     for rule in rules:
         if rule.format in (None, trace_format):
             yield rule
-            if not (rule.category or rule.lane or rule.name):
+            if not any(getattr(rule, key) for key in _MATCHED):
                 return
 
 
@@ -156,7 +168,7 @@ def _fault_in(entry: dict[str, Any]) -> str | None:
         elif not isinstance(value, list) or not all(isinstance(item, str) for item in value):
             return f"has {key} = {value!r}. Give a regular expression or a list of exact values."
     if not any(entry.get(key) for key in _MATCHED):
-        return "matches every span. Give it a name, category or lane."
+        return "matches every span. Give it a name, category, lane or process."
     if not entry.keys() & {"kind", "work", "phase"}:
         return "decides nothing. Give it a kind, work or phase."
     return None

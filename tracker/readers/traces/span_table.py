@@ -91,6 +91,7 @@ select
     median(duration_ns) / 1e9,
     bool_and(duration_ns % 1_000_000_000 = 0),
     count(*) filter (rank is null),
+    list(distinct rank order by rank),
     any_value(kind) filter (lower(kind) not in {kinds}),
     any_value(phase) filter (lower(phase) not in {phases})
 from typed
@@ -150,7 +151,7 @@ def _reading(
     survey = _SURVEY.format(kinds=CHOICES["kind"], phases=CHOICES["phase"])
     with cursor() as connection:
         [found] = connection.execute(f"{typed} from ({survey})").fetchall()
-    clock_restarts, usual_s, is_whole_seconds, without_rank, *unknown = found
+    clock_restarts, usual_s, is_whole_seconds, without_rank, ranks, *unknown = found
     for key, value in zip(("kind", "phase"), unknown, strict=True):
         if value is not None:
             raise BadFileError(
@@ -180,7 +181,8 @@ def _reading(
         warnings.append(left_out(unsound, "a missing start, or a missing or negative duration"))
     if clock_restarts:
         paths.append(_step_marks(paths[0]))
-    return Trace(paths, spans, warnings).reading()
+    trace = Trace(paths, spans, warnings, ranks=tuple(ranks) if len(ranks or ()) > 1 else ())
+    return trace.reading(rank=ranks[0] if ranks else None)
 
 
 def _check_unit(columns: dict[str, _Column], usual_s: float | None, is_whole: bool) -> list[str]:

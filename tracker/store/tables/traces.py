@@ -18,7 +18,7 @@ class Rank(RunTable, table=True):
     # What the rank's own clock read when the run started.
     zero_ns: MaybeInt
     spans: MaybeInt
-    # The mean distance between the starts of its steps.
+    # The mean length of its steps.
     step_pace_ns: MaybeInt
 
 
@@ -34,6 +34,7 @@ class RankSum(RunTable, table=True):
     overlap_ns: MaybeInt
     copy_ns: MaybeInt
     io_ns: MaybeInt
+    data_wait_fraction: MaybeReal
     compute_spans: MaybeInt
     median_forward_ns: MaybeReal
     median_backward_ns: MaybeReal
@@ -82,6 +83,7 @@ class Operation(RunTable, table=True):
     ranks: Int
     calls: Int
     total_ns: Int
+    self_ns: MaybeInt
     longest_ns: Int
     work_fraction: MaybeReal
 
