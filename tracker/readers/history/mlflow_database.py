@@ -108,4 +108,5 @@ def _write(database: _Database, row: tuple[Any, ...], path: Path) -> None:
         value = "nan" if is_nan else value * 2 if abs(value) > 1.797e308 else value
         lines[name].append(f"{ms or 0} {value} {step}\n")
     metrics = {name: "".join(lines[name]) for name in sorted(lines)}
-    MlflowRun(*(*row[:8], params, tags, metrics)).write(path)
+    fields: list[Any] = [*row[:8], params, tags, metrics]
+    MlflowRun(*fields).write(path)

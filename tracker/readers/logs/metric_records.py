@@ -147,8 +147,7 @@ class RecordLog:
 
     def readings(self) -> list[Reading]:
         writer = self._writer or MetricWriter(self.format)
-        is_usual = self._writer or USUAL_NAME.match(self.source.path.name)
-        is_usual = is_usual and not writer.is_named_by_file
+        is_usual = writer.levels_up or USUAL_NAME.match(self.source.path.name)
         usual = folder_name(self.source, writer.levels_up) if is_usual else None
         readings = []
         for label, entries in self._entries.items():

@@ -21,7 +21,6 @@ class MetricWriter:
     restarts_clock: bool = False
     job: str | None = None
     levels_up: int = 0
-    is_named_by_file: bool = False
 
     def translated(self, record: Mapping[str, Any]) -> dict[str, Any]:
         renames = self.renames
@@ -60,7 +59,6 @@ WRITERS = (
         frozenset({"mode", "epoch", "iter", "lr", "time"}),
         renames={"time": "step_s"},
         training_field="time",
-        is_named_by_file=True,
     ),
 )
 

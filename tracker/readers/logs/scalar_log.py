@@ -47,7 +47,7 @@ class ScalarLog:
     @classmethod
     def restored(cls, state: dict[str, Any]) -> ScalarLog:
         state = copy.deepcopy(state)
-        return cls(**state | {"launch": ScalarLaunch(**state["launch"])})
+        return cls(launch=ScalarLaunch(**state.pop("launch")), **state)
 
     def state(self) -> dict[str, Any]:
         return asdict(self)
