@@ -9,7 +9,8 @@
 -- s_per_sample: time_s ÷ samples, in seconds.
 -- usd_per_microbatch: the cost of machines and transfer for one microbatch, in US dollars.
 -- usd_per_sample: the same for one sample.
--- speedup: the time per microbatch of its plan's baseline ÷ its own. NULL without a baseline.
+-- speedup: the time per microbatch of its plan's baseline ÷ its own. Beside a best order the
+--   baseline is 1f1b, whether or not that fits. NULL without a baseline.
 -- keeps_rules: whether it breaks no rule, the memory limit included.
 -- method: how the plan was searched for: anneal or published.
 -- seed: the search's random seed.
@@ -47,6 +48,7 @@ baselines as (
     select plan_id, min(s_per_microbatch) as baseline_s
     from timed
     where strategy = 'baseline'
+        or (strategy = '1f1b' and plan_id in (select plan_id from timed where strategy = 'best'))
     group by plan_id
 ),
 

@@ -21,6 +21,8 @@
 -- plan_id: shared by the runs that one plan, simulation or file gave.
 -- chunks: the most stages of the model that one rank holds. NULL for routes.
 -- order_key: equal for fixed orders with the same passes, whatever their names.
+-- balanced_s: an iteration's seconds if each stage held its `placements.balanced_share` of the layers.
+--   NULL unless this is the best order, and moving layers would make it quicker.
 select
     r.run_id,
     r.experiment,
@@ -47,7 +49,8 @@ select
     s.evaluations,
     s.plan_id,
     s.chunks,
-    s.order_key
+    s.order_key,
+    s.balanced_s
 from store.schedules as s
 join _runs as r using (run_id)
 left join steps as step using (run_id)

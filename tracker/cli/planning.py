@@ -25,6 +25,15 @@ PLAN_COLUMNS = [
     "speedup",
     "iteration_cost_usd",
 ]
+ORDER_COLUMNS = [
+    "iteration_s",
+    "lower_bound_s",
+    "speedup",
+    "bubble_fraction",
+    "peak_microbatches",
+    "iteration_cost_usd",
+    "broken_rules",
+]
 SIMULATION_COLUMNS = [
     "iteration_s",
     "s_per_microbatch",
@@ -139,5 +148,7 @@ def _brief(runs: Table, figures: list[str]) -> Table:
         for key in [*json.loads(rows[0]["settings"]), "seed"]
         if any(row[key] != rows[0][key] for row in rows)
     ]
+    if any(row["strategy"] == "best" for row in rows):
+        figures = ORDER_COLUMNS
     known = [name for name in figures if any(row[name] not in (None, []) for row in rows)]
     return Table.of_dicts([{name: row[name] for name in ["run", *varied, *known]} for row in rows])

@@ -13,10 +13,20 @@ _COMPARISON = """
         json_merge_patch(r.params, '{"strategy": null}') as settings,
         s.microbatches, s.pipeline_s, s.sync_s, s.iteration_s, s.lower_bound_s,
         c.s_per_microbatch, c.speedup, c.usd_per_microbatch, c.s_per_sample, c.usd_per_sample,
-        s.bubble_fraction, s.peak_microbatches, s.iteration_cost_usd, s.broken_rules
+        s.bubble_fraction, s.peak_microbatches, s.iteration_cost_usd, s.broken_rules,
+        s.balanced_s, b.balanced_shares, b.balanced_layers
     from schedules as s
     join schedule_comparison as c using (run_id)
     join runs as r using (run_id)
+    left join (
+        select
+            run_id,
+            list(balanced_share order by stage) as balanced_shares,
+            list(balanced_layers order by stage) filter (balanced_layers > 0) as balanced_layers
+        from placements
+        where position = 0 and balanced_share is not null
+        group by run_id
+    ) as b using (run_id)
     where list_contains($run_ids, run_id)
     order by
         not c.keeps_rules,

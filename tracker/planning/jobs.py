@@ -33,9 +33,14 @@ def run_job(job: Job) -> list[Outcome] | TrackerError:
         if job.made_by == "simulate":
             return [fixed_order_outcome(problem)]
 
+        log.info("Planning %s, seed %d", job.point.label, job.point.seed)
+        if problem.spec.pipeline.order == "best":
+            from tracker.scheduling.order_search.plan import plan_orders
+
+            return plan_orders(problem, job.point.seed)
+
         from tracker.scheduling.strategies import plan
 
-        log.info("Planning %s, seed %d", job.point.label, job.point.seed)
         outcomes = plan(problem, job.point.seed)
     except TrackerError as error:
         return error

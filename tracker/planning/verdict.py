@@ -24,9 +24,27 @@ def verdict(runs: list[Row]) -> list[str]:
         if known := [run for run in fitting if run[column] is not None]:
             # Of those that tie, the one that needs the least memory.
             best = min(
-                known, key=lambda run: (float(f"{run[column]:.9g}"), run["peak_microbatches"])
+                known,
+                key=lambda run: (
+                    float(f"{run[column]:.9g}"),
+                    run["peak_microbatches"],
+                    run["strategy"] == BEST,
+                ),
             )
-            settings = ", ".join(f"{k}={v}" for k, v in json.loads(best["settings"]).items())
+            given = json.loads(best["settings"])
+            if any(run["strategy"] == BEST for run in runs):
+                given["pipeline.order"] = best["strategy"]
+            settings = ", ".join(f"{key}={value}" for key, value in given.items())
             rate = f"{amount.format(best[column])} per {unit}"
             lines.append(f"{title}{scope}: {settings or best['strategy']}, at {rate}.")
-    return lines
+    return lines + [_balance_advice(run) for run in runs[:1] if run.get("balanced_s")]
+
+
+def _balance_advice(run: Row) -> str:
+    shares = f"{', '.join(f'{share:.1%}' for share in run['balanced_shares'])} of the layers"
+    if run["balanced_layers"] is not None:
+        shares = f"{', '.join(map(str, run['balanced_layers']))} layers"
+    return (
+        f"The stages are uneven. With {shares}, an iteration would take "
+        f"{run['balanced_s']:.4g} s, not {run['iteration_s']:.4g} s."
+    )

@@ -5,7 +5,14 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tracker.errors import TrackerError
-from tracker.scheduling.named_orders import BEST, NAMES, OrderName, chunks_of, named_order
+from tracker.scheduling.named_orders import (
+    BEST,
+    NAMES,
+    OrderName,
+    chunks_of,
+    named_order,
+    splits_backward,
+)
 from tracker.scheduling.order_file import parse_order
 from tracker.scheduling.orders import Order, Pass, next_stage
 from tracker.scheduling.pass_times import pass_seconds
@@ -41,7 +48,7 @@ def order_of(problem: Problem, given: OrderName | Order | None = None) -> Order:
     repeats = sizes[0] * (pipeline.accumulation_steps or 1)
     if isinstance(order, str):
         stages = len(sizes) * chunks_of(order, pipeline.chunks)
-        kinds = 2 if order in ("gpipe", "1f1b", "interleaved") else 3
+        kinds = 3 if splits_backward(order) else 2
         check_size(repeats * stages * pipeline.microbatches * kinds)
         return named_order(order, len(sizes), pipeline.microbatches, pipeline.chunks)
     listed = parse_order(order) if isinstance(order, list) else order
@@ -176,7 +183,7 @@ class _Replica:
             end_s += self.last_extra_s[node]
         self.free_s[rank], self.end_s = end_s + self.rest_s[node], max(self.end_s, end_s)
         number, chunk = self._numbered(microbatch), self.chunk_of.get(stage)
-        self.operations.append(Operation(node, _PHASES[kind], start_s, end_s, number, chunk))
+        self.operations.append(Operation(node, _PHASES[kind], start_s, end_s, number, chunk, stage))
 
         if (following := next_stage(step, self.last_stage)) is None:
             return ()

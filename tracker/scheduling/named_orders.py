@@ -19,6 +19,10 @@ def chunks_of(name: str, chunks: int) -> int:
     return 2 if name == "zbv" else chunks if name.startswith("interleaved") else 1
 
 
+def splits_backward(name: str) -> bool:
+    return name == "zbv" or name.endswith("zero-bubble")
+
+
 def named_order(name: OrderName, ranks: int, microbatches: int, chunks: int = 1) -> Order:
     chunks = chunks_of(name, chunks)
     if name == "zbv":
@@ -39,7 +43,7 @@ def named_order(name: OrderName, ranks: int, microbatches: int, chunks: int = 1)
         lead = 2 if name == "interleaved" and chunks > 1 else 1
         ahead = lead * (ranks - 1 - rank) + (chunks - 1) * group
         # Zero-bubble orders keep a weight pass in hand for each earlier rank, to fill the end.
-        in_hand = rank if name.endswith("zero-bubble") else None
+        in_hand = rank if splits_backward(name) else None
         ahead = microbatches if name == "gpipe" else ahead
         rows.append(list(_taking_turns(forwards, backwards, ahead, in_hand)))
     return Order(rows)

@@ -18,6 +18,14 @@ class Bound(NamedTuple):
     scope: str
 
 
+class Rebalanced(NamedTuple):
+    """What each stage should hold of the model, and how long an iteration would then take."""
+
+    shares: list[float]
+    layers: list[int] | None
+    seconds: float
+
+
 @dataclass(frozen=True)
 class Outcome:
     problem: Problem
@@ -32,6 +40,7 @@ class Outcome:
     evaluations: int | None = None
     # The passes of a fixed order.
     order: Order | None = None
+    rebalanced: Rebalanced | None = None
 
     def facts(self) -> Facts:
         problem, timeline = self.problem, self.timeline
@@ -55,6 +64,9 @@ class Outcome:
             row["peak_microbatches"] = self.timeline.peak_held[node]
             row["sync_s"] = sync_s[node]
             row["model_stages"] = self.order and self.order.stages_of[row["stage"]]
+            if advice := self.rebalanced:
+                row["balanced_share"] = advice.shares[row["stage"]]
+                row["balanced_layers"] = advice.layers and advice.layers[row["stage"]]
         return {
             "schedules": [self._schedule_row(plan_id)],
             "placements": placed,
@@ -79,10 +91,14 @@ class Outcome:
         }
         if self.evaluations is not None:
             row |= {"method": search.method, "objective": search.objective}
+            if self.order:
+                row |= {"method": "anneal", "objective": "iteration"}
         if self.order:
             row |= {"chunks": self.order.chunks, "order_key": self.order.key()}
             # The spec gives the passes of any other order.
             row["passes"] = self.order.lines() if self.strategy == BEST else None
+        if self.rebalanced:
+            row["balanced_s"] = self.rebalanced.seconds
         if self.bound:
             row |= {"lower_bound_s": self.bound.seconds, "lower_bound_scope": self.bound.scope}
         return row
@@ -133,7 +149,7 @@ def _take_free_lane(busy_until: list[float], transfer: Transfer) -> int:
 def _operation_span(operation: Operation) -> Row:
     kind = {"sync": "communication", "overhead": "other"}.get(operation.phase, "compute")
     span = {"rank": operation.node, "lane": kind, "name": operation.phase, "kind": kind}
-    span |= _timing(operation, chunk=operation.chunk)
+    span |= _timing(operation, chunk=operation.chunk, stage=operation.stage)
     return span | {"is_work": False, "phase": None} if kind == "other" else span
 
 

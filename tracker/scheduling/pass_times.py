@@ -15,7 +15,7 @@ def pass_seconds(
     problem: Problem, nodes: Sequence[int], rank_of: Sequence[int]
 ) -> dict[Kind, Floats]:
     """Seconds by kind and stage, for the replica whose ranks are `nodes`."""
-    ranks, has_ends = np.array(rank_of), has_heavy_ends(problem) and len(rank_of) > len(nodes) > 1
+    ranks, has_ends = np.array(rank_of), has_heavy_ends(problem) and len(nodes) > 1
     forward_s = _stage_seconds(problem.forward_s[list(nodes)], ranks, has_ends)
     backward_s = _stage_seconds(problem.backward_s[list(nodes)], ranks, has_ends)
     share = np.array(problem.each_node("weight_share", WEIGHT_SHARE))[list(nodes)][ranks]

@@ -13,6 +13,7 @@ Positive = Annotated[float, Field(gt=0, le=1e18, strict=True)]
 Share = Annotated[float, Field(gt=0, lt=1, strict=True)]
 Count = Annotated[int, Field(ge=1, le=10**9, strict=True)]
 NodeCount = Annotated[int, Field(ge=1, le=limits.CLUSTER_NODES, strict=True)]
+LayerCount = Annotated[int, Field(ge=1, le=10_000, strict=True)]
 NodeNumber = Annotated[int, Field(ge=0, strict=True)]
 Objective = Literal["iteration", "pipeline"]
 
@@ -69,7 +70,7 @@ class ModelSpec(StrictModel):
     # chunks cannot share. Left out, it is true for the interleaved order alone.
     heavy_ends: bool | None = None
     # In all, or in each stage. A plan uses it to say how many each stage should hold.
-    layers: Count | list[Count] | None = None
+    layers: LayerCount | list[LayerCount] | None = None
     # In the run that the times were measured on. Nodes keep its ranks' numbers.
     stage_of_rank: Annotated[list[NodeNumber], Field(max_length=limits.CLUSTER_NODES)] | None = None
 
@@ -101,6 +102,8 @@ class SearchSpec(StrictModel):
     method: Literal["anneal", "published"] = "anneal"
     # A multiple of the default number of evaluations.
     effort: Annotated[float, Field(gt=0, le=1000, strict=True)] = 1.0
+    # False keeps the best order's backward passes whole.
+    split_backward: bool | None = None
 
 
 class Spec(StrictModel):

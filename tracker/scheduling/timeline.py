@@ -21,6 +21,8 @@ class Operation(NamedTuple):
     microbatch: int | None = None
     # Which of the node's parts of the model, where it holds several.
     chunk: int | None = None
+    # Under a fixed order, that part's place in the whole model.
+    stage: int | None = None
 
 
 class Transfer(NamedTuple):

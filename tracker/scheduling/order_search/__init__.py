@@ -1,0 +1,1 @@
+"""The search for the quickest order of passes."""
