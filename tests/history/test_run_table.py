@@ -80,6 +80,11 @@ def test_the_export_of_the_wandb_page(tmp_path):
     assert (run.facts.params, metrics(run)) == ({"optim.lr": 0.1}, {"train/lr": 0.05})
 
 
+def test_a_total_and_a_remark_are_no_runs(tmp_path):
+    runs = read_text(tmp_path, LAYOUTS + "Total,24,,,,,6.75,,\nMeasured in March\n", "a.csv")
+    assert (len(runs), runs[-1].warnings) == (3, ["Left out totals and remarks, as on line 5, 6."])
+
+
 def test_a_bad_step_time_is_named(tmp_path):
     with pytest.raises(BadFileError, match="Line 2: 'slow' in column 'step_s'"):
         read_text(tmp_path, LAYOUTS.replace("3.25", "slow"), "a.csv")

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -86,6 +87,8 @@ def read(source: SourceFile) -> list[Reading]:
 class _RunTable:
     def __init__(self, table: DelimitedTable, source: SourceFile) -> None:
         self.table, self.source = table, source
+        self.left_out = [row.line for row in table.rows if _is_footer(row)]
+        table.rows = [row for row in table.rows if not _is_footer(row)]
         self.exporter = _exporter(table.keys)
         keys = [snake_case(column) for column in table.columns]
         found = {
@@ -139,6 +142,9 @@ class _RunTable:
                 reading.run_key = f"row:{hashlib.sha256(identity).hexdigest()[:32]}"
             reading.name = reading.name or run_id or f"{stem}-{position}"
             readings.append(reading)
+        if readings and self.left_out:
+            lines = ", ".join(map(str, self.left_out[:5]))
+            readings[-1].warnings.append(f"Left out totals and remarks, as on line {lines}.")
         return readings
 
     def _reading(self, row: TableRow) -> Reading:
@@ -168,7 +174,7 @@ class _RunTable:
 
     def _setting(self, row: TableRow, index: int) -> Any:
         cell = row.cells[index]
-        if not cell:
+        if not cell or (index in self.numeric and cell.casefold() in MISSING - {"none"}):
             return None
         if index in self.numeric and self.table.is_number(cell) and not re.match(r"0\d", cell):
             value = self.table.number(row, index)
@@ -268,10 +274,15 @@ class _RunTable:
         return 2 * numbers >= len(filled)
 
 
+def _is_footer(row: TableRow) -> bool:
+    first, *others = filter(None, row.cells)
+    return not others or snake_case(first) in ("total", "totals", "sum", "average", "mean")
+
+
 def _ending(cell: str) -> tuple[Status, Cause | None] | None:
     if not cell[:1].isalpha():
         return None
-    words = snake_case(cell)
+    words = snake_case(unicodedata.normalize("NFKC", cell))
     return next((ending for text, ending in ENDINGS.items() if re.fullmatch(text, words)), None)
 
 
