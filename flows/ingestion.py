@@ -13,7 +13,7 @@ from tracker.flows.runtime import may_pass, run_flow
 from tracker.ingest.files import FoundFile
 from tracker.ingest.options import IngestOptions
 from tracker.ingest.pipeline import finish, survey
-from tracker.ingest.staging import Batch, StagedFile, StagingArea, stage_batch, stage_file
+from tracker.ingest.staging import Batch, StagedFile, StagingArea, stage_batch
 from tracker.ingest.summary import IngestSummary
 from tracker.progress import progress
 from tracker.store import Store
@@ -51,7 +51,7 @@ def run_ingestion(
     @flow(name="tracker-ingest", flow_run_name="ingest {experiment}", persist_result=False)
     def ingestion(warehouse: str, experiment: str) -> IngestSummary:
         with store.staging() as folder:
-            area = StagingArea(folder, store.settings())
+            area = StagingArea(folder, store.settings(), store.layout)
             found = _survey(partial(survey, store, files, options, scheduled=scheduled))
             staged = _read_all(found.batches, area)
             summary: IngestSummary = _commit(
@@ -67,7 +67,9 @@ def _read_all(batches: Sequence[Batch], area: StagingArea) -> list[StagedFile]:
     futures = [_read_files.submit(partial(_read_batch, batch, area)) for batch in batches]
     staged = [file for future in progress(futures, "Reading files") for file in future.result()]
     # What a worker could not open, such as a file on this machine's own disk, is read here.
-    return [stage_file(file, area) if file.failure and not file.sha256 else file for file in staged]
+    return [
+        stage_batch([file], area)[0] if file.failure and not file.copy else file for file in staged
+    ]
 
 
 def _read_batch(batch: Batch, area: StagingArea) -> list[StagedFile]:

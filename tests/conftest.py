@@ -90,6 +90,15 @@ def corpus(shared):
 
 
 @pytest.fixture(scope="session")
+def demo(tmp_path_factory, cache_of_our_own):
+    """The demo's warehouse, and what its tour printed."""
+    folder = tmp_path_factory.mktemp("demo")
+    result = CliRunner().invoke(main, ["demo", "--warehouse", folder], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return tracker.open(folder), result.stdout
+
+
+@pytest.fixture(scope="session")
 def training_python():
     """Runs a script with the real PyTorch, MLflow and the like, and returns what it printed."""
     python = ROOT / ".venv-training/bin/python"

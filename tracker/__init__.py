@@ -12,13 +12,39 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from tracker.api import Warehouse
-    from tracker.live import start_run
+    from tracker.ingest.summary import IngestSummary
+    from tracker.live import Run, start_run
+    from tracker.live.orders import load_order
+    from tracker.planning.calibrate import Calibration
+    from tracker.reports.report import Report
+    from tracker.results import Table
 
-__all__ = ["TrackerError", "UsageError", "Warehouse", "open", "start_run"]
+__all__ = [
+    "Calibration",
+    "IngestSummary",
+    "Report",
+    "Run",
+    "Table",
+    "TrackerError",
+    "UsageError",
+    "Warehouse",
+    "load_order",
+    "open",
+    "start_run",
+]
 __version__ = VERSION
 
 # Imported on first use: a training script needs only the one, and a notebook only the other.
-_LAZY = {"Warehouse": "tracker.api", "start_run": "tracker.live"}
+_LAZY = {
+    "Warehouse": "tracker.api",
+    "start_run": "tracker.live",
+    "Run": "tracker.live",
+    "load_order": "tracker.live.orders",
+    "Calibration": "tracker.planning.calibrate",
+    "IngestSummary": "tracker.ingest.summary",
+    "Report": "tracker.reports.report",
+    "Table": "tracker.results",
+}
 
 
 def open(warehouse: str | Path | None = None) -> Warehouse:

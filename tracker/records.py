@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tracker.series import Series
+
 Row: TypeAlias = dict[str, Any]
 Rows: TypeAlias = "list[Row] | pa.Table"
 Status: TypeAlias = Literal["running", "finished", "failed", "incomplete"]
@@ -72,6 +74,10 @@ class Facts:
     parent_run_id: str | None = None
     # Equal for runs of a sweep that do the same work.
     point_key: str | None = None
+    # Why its files are one run: the user said so, they share an id, or they share a folder.
+    grouped_by: Literal["user", "id", "folder"] | None = None
+    # The runs that it has absorbed, whose scripts may still be logging.
+    merged_ids: list[str] | None = None
 
     def known(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value not in (None, {}, [])}
@@ -111,6 +117,7 @@ class RunRecord:
     stated: Facts = field(default_factory=Facts)
     tables: dict[str, list[Rows]] = field(default_factory=dict)
     bulk: list[BulkFile] = field(default_factory=list)
+    series: list[Series] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -120,6 +127,12 @@ class RunRecord:
     def add(self, table: str, rows: Rows) -> None:
         if len(rows):
             self.tables.setdefault(table, []).append(rows)
+
+    def add_series(self, series: Series, attempt: int = 1, **columns: Any) -> None:
+        """`columns` are those of `store.series` that say which of its rows count."""
+        self.series.append(series)
+        row = {"series_id": series.series_id, "table_name": series.table, "rows": series.rows}
+        self.add("series", [row | {"attempt": attempt} | columns])
 
     def rows(self, table: str) -> list[Row]:
         return [row for rows in self.tables.get(table, []) for row in as_dicts(rows)]

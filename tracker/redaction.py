@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 REDACTED = "<redacted>"
@@ -34,6 +35,7 @@ _SECRET_FILE = re.compile(
 )
 
 
+@lru_cache(maxsize=2**14)
 def is_secret_name(name: str) -> bool:
     words = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
     return bool(_SECRET_NAME.search(words)) and not _VOCABULARY.search(words)

@@ -14,12 +14,17 @@ _WRITE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 def make_folder(folder: Path) -> Path:
     """Make a folder and its missing parents, each like the one above it."""
-    if not folder.is_dir():
+    if not folder.is_dir() and folder.parent != folder:
         make_folder(folder.parent)
         with suppress(FileExistsError):
             folder.mkdir()
             share(folder)
     return folder
+
+
+def file_mode(folder: Path) -> int:
+    """The permissions of a file in this folder."""
+    return (folder.stat().st_mode | stat.S_IRWXU) & 0o777 & ~_EXECUTE
 
 
 def share(path: Path, folder: Path | None = None, *, writable: bool = True) -> Path:

@@ -9,7 +9,7 @@ with rates as (
         regexp_matches(
             device, '^(dm-|md\d|loop\d|zram\d)|^(sd|vd|xvd|hd)[a-z]+\d+$|^(nvme|mmcblk).*p\d+$'
         ) as layered
-    from store.device_samples
+    from _device_samples
     where name in ('read_bytes_per_s', 'written_bytes_per_s') and sampled_at is not null
     window series as (partition by run_id, source, host, device, name order by sampled_at, sample)
 )

@@ -19,7 +19,7 @@ select
     s.*,
     -- An unused GPU shows a few percent now and then, when the driver or a display wakes it.
     if(s.name = 'busy_fraction', s.value >= 0.05, s.value > 0) as shows_use
-from store.device_samples as s
+from _device_samples as s
 left join jobs as j using (run_id)
 where s.device like 'gpu%'
     and s.name in ('busy_fraction', 'compute_processes')

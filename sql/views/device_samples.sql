@@ -19,5 +19,5 @@ select
     s.sampled_at,
     s.sample,
     s.source
-from store.device_samples as s
+from _device_samples as s
 join _runs as r using (run_id)

@@ -31,7 +31,7 @@ machines as (
         avg(s.value) filter (s.device = 'cpu' and s.name = 'busy_fraction') as cpu_busy_fraction,
         avg(s.value) filter (s.name = 'iowait_fraction') as cpu_iowait_fraction,
         max(s.value) filter (s.device like 'gpu%' and s.name = 'memory_bytes') as gpu_memory_bytes
-    from store.device_samples as s
+    from _device_samples as s
     asof join _timed_epochs as e on s.run_id = e.run_id and s.sampled_at >= e.started_at
     where s.sampled_at < e.ended_at
         and s.name in ('busy_fraction', 'iowait_fraction', 'memory_bytes')

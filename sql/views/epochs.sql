@@ -4,6 +4,7 @@
 --   without that it is NULL.
 -- duration_s: its length in seconds; NULL if the log does not time epochs.
 -- cost_usd: its length at the hourly price of all the run's machines, in US dollars.
+-- attempt: the attempt that ran it, from 1. Epochs that a later one went back over are left out.
 select
   r.run_id,
   r.experiment,
@@ -12,6 +13,8 @@ select
   e.epoch,
   e.started_at,
   e.duration_s,
-  r.usd_per_hour / 3600 * e.duration_s as cost_usd
+  r.usd_per_hour / 3600 * e.duration_s as cost_usd,
+  coalesce(e.attempt, 1) as attempt
 from store.epochs as e
 join _runs as r using (run_id)
+where e.is_abandoned is not true

@@ -1,8 +1,8 @@
 -- One row per run.
 -- origin: measured or simulated.
--- status: running, finished, failed, or incomplete when the record just stops.
+-- status: that of its last attempt: running, finished, failed, or incomplete when the record just stops.
 -- started_at: when the run started.
--- duration_s: wall time in seconds. For a simulated run, one iteration.
+-- duration_s: seconds for which it held its machines, over all attempts. For a simulated run, one iteration.
 -- ranks: the number of ranks.
 -- instance_type: the machine type, as the catalogue spells it.
 -- instance_count: the number of machines.
@@ -15,7 +15,7 @@
 -- git_commit: the commit of the code that was run.
 -- git_diff: uncommitted changes to that code, up to 1 MiB.
 -- started_at_source: recorded by the run, given by the user, or file time for an undated file.
--- samples: the number of samples that the run trained on.
+-- samples: the number of samples in its surviving steps.
 -- usd_per_hour: the price of all the run's machines together, in US dollars an hour.
 -- spot: whether the spot price applies.
 -- price_date: the date of the catalogue price that the run keeps.
@@ -28,10 +28,20 @@
 -- made_by: ingest, sweep, plan, simulate or start_run.
 -- tracker_version: the release of Tracker that stored the run.
 -- added_at: when the run was stored.
+-- partition: the scheduler's partition.
+-- last_logged_at: the latest moment that its files record.
+-- grouped_by: why its files are one run: user, id or folder. NULL if it has none, or is from format 0001.
 select
   run_id, experiment, version, run,
   origin, status, started_at, duration_s, ranks, instance_type, instance_count, cost_usd,
   params, tags, note, author, cluster, git_commit, git_diff,
   started_at_source, samples, usd_per_hour, spot, price_date,
-  hosts, command, exit_status, seed, parent_run_id, warnings, made_by, tracker_version, added_at
+  hosts, command, exit_status, seed, parent_run_id, warnings, made_by, tracker_version, added_at,
+  partition,
+  make_timestamptz(coalesce(
+    (select max(epoch_us(a.started_at) + try_cast(a.duration_s * 1e6 as bigint)) from store.attempts as a
+     where a.run_id = _runs.run_id),
+    epoch_us(started_at) + try_cast(duration_s * 1e6 as bigint)
+  )) as last_logged_at,
+  grouped_by
 from _runs

@@ -1,6 +1,6 @@
--- One row per file and run. A file that failed outside any run has only its experiment.
+-- One row per file and run. A file that failed outside any run, or a scheduler's records, has only its experiment.
 -- path: where the file lay, after `host:` if that was another machine.
--- sha256: the SHA-256 of its bytes, under which a copy is kept.
+-- sha256: the SHA-256 of its bytes. NULL while a long file is being read as it grows.
 -- format: the format that it was read as.
 -- status: ingested, failed, or kept for a file that is stored but not read.
 -- message: why it failed, or warnings from reading it.

@@ -8,10 +8,15 @@
 -- end_ns: its end on that clock.
 -- ranks: how many ranks recorded it.
 -- epoch: the epoch that it belongs to, where a log says.
+-- attempt: the attempt that trained it, from 1. Steps that a later one went back over are left out.
 with traced as (
     select
         run_id,
         step,
+        coalesce((
+            select max(attempt) from store.attempts as a
+            where a.run_id = steps.run_id and a.first_step <= steps.step
+        ), 1) as attempt,
         duration_ns / 1e9 as duration_s,
         greatest(1 - compute_ns / (ranks * duration_ns), 0) as bubble_fraction,
         start_ns,
@@ -22,9 +27,9 @@ with traced as (
 ),
 
 logged as (
-    select run_id, step, duration_s, started_at, epoch
-    from store.logged_steps
-    anti join store.steps using (run_id)
+    select run_id, step, duration_s, started_at, epoch, attempt
+    from _logged_steps
+    where not is_abandoned and run_id not in (select run_id from store.steps)
 ),
 
 -- A clock that reads later than 1973 counts from 1970. Others count from the run's start.
@@ -51,7 +56,8 @@ select
     s.start_ns,
     s.end_ns,
     s.ranks,
-    s.epoch
+    s.epoch,
+    s.attempt
 from (from traced union all by name from logged) as s
 join _runs as r using (run_id)
 left join wall_clocks as w using (run_id)

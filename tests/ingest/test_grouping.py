@@ -1,22 +1,25 @@
 from tests.samples import START_US, epoch_log, gpu_monitor, pipeline_trace, rank_trace, written
-from tracker.ingest.grouping import group_parts
-from tracker.ingest.parts import Outline, Part
+from tracker.ingest.grouping import group_files
+from tracker.ingest.run_files import Metadata, RunFile
+from tracker.store.kept import Copy, Piece
 
 HOUR_NS = 3600 * 10**9
 
 
 def part(path, role, index=0, **outline):
-    return Part(path, index, path, 1, 1, Outline(role, "some-format", **outline))
+    return RunFile(
+        path, index, Copy((Piece(path, 1),), path), 1, Metadata(role, **{"format": role} | outline)
+    )
 
 
 def trace(path, rank, hour=0.0, world_size=2):
-    start = int(hour * HOUR_NS)
+    start = START_US * 1000 + int(hour * HOUR_NS)
     times = {"clock": "utc", "first_ns": start, "last_ns": start + 10**9}
     return part(path, "trace", rank=rank, world_size=world_size, **times)
 
 
 def grouped(*parts):
-    return sorted(sorted(part.path for part in group) for group in group_parts(parts))
+    return sorted(sorted(part.path for part in group.files) for group in group_files(parts))
 
 
 def test_ranks_far_apart_in_time_are_different_jobs():

@@ -1,8 +1,10 @@
 import gzip
+import hashlib
 import os
 import shutil
 
 import pytest
+import zstandard
 
 from tests.samples import START_US, epoch_log, gpu_monitor, pipeline_trace, rank_trace
 from tracker.ingest.files import find_files
@@ -73,7 +75,7 @@ def test_repeating_a_command_does_not_undo_an_edit(warehouse, ask, folder):
     ]
 
 
-def test_a_grown_log_replaces_its_rows_and_its_kept_copy(warehouse, store, ask, folder):
+def test_a_grown_log_keeps_its_run_and_only_its_new_bytes(warehouse, store, ask, folder):
     log = epoch_log(folder / "a.txt", [60], total=False)
     warehouse.ingest(log)
     ((run_id, status),) = ask("select run_id, status from runs")
@@ -84,7 +86,9 @@ def test_a_grown_log_replaces_its_rows_and_its_kept_copy(warehouse, store, ask, 
     assert warehouse.ingest(log).updated == ["a"]
     assert ask("select run_id, status from runs") == [(run_id, "finished")]
     assert ask("select epoch from epochs order by 1") == [(1,), (2,)]
-    assert len(list(store.layout.sources.glob("*/*"))) == 1
+    pieces = [zstandard.open(path).read() for path in store.layout.sources.glob("*/*")]
+    assert sum(map(len, pieces)) == log.stat().st_size
+    assert ask("select sha256 from sources") == [(hashlib.sha256(log.read_bytes()).hexdigest(),)]
 
 
 @pytest.mark.parametrize("compress", [False, True])
@@ -189,7 +193,9 @@ def test_a_scheduled_pass_opens_no_unchanged_file(store, folder, monkeypatch):
     (folder / "bad.json.gz").write_bytes(gzip.compress(b"[]")[:10])
     first = scheduled_pass(store, folder)
     assert len(first.failed) == 1
-    monkeypatch.setattr("tracker.ingest.staging.stage_file", lambda file, _: pytest.fail(str(file)))
+    monkeypatch.setattr(
+        "tracker.ingest.staging.stage_batch", lambda files, _: pytest.fail(str(files))
+    )
 
     again = scheduled_pass(store, folder)
 
@@ -236,7 +242,7 @@ def test_a_deleted_log_stays_away_when_it_is_moved(warehouse, store, folder):
 
     assert scheduled_pass(store, folder).added == []
     epoch_log(folder / "new/a.txt", [5])
-    assert scheduled_pass(store, folder).added == ["new"]
+    assert scheduled_pass(store, folder).added == ["a"]
 
 
 def test_one_deleted_run_of_a_file_with_several_stays_away(warehouse, store, folder, corpus):
@@ -268,11 +274,15 @@ def test_naming_a_run_whose_log_has_grown_renames_it(warehouse, ask, folder):
     assert ask("select run, duration_s from runs") == [("named", 120)]
 
 
-def test_the_first_of_two_jobs_under_one_name_can_still_grow(warehouse, ask, folder):
+def test_a_run_name_takes_a_new_start_unless_the_run_has_finished(warehouse, ask, folder):
     warehouse.ingest(epoch_log(folder / "a.txt", [60], total=False), run="job")
     warehouse.ingest(epoch_log(folder / "b.txt", [5]), run="job")
-    warehouse.ingest(epoch_log(folder / "a.txt", [60, 60]), run="job")
-    assert ask("select run, duration_s from runs order by 1") == [("job", 120), ("job-2", 5)]
+    warehouse.ingest(epoch_log(folder / "c.txt", [7]), run="job")
+    assert ask("select run, duration_s from attempts order by run, attempt") == [
+        ("job", 60),
+        ("job", 5),
+        ("job-2", 7),
+    ]
 
 
 def test_two_copies_that_both_grow_are_still_one_run(warehouse, ask, folder):

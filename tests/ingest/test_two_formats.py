@@ -23,16 +23,15 @@ def test_one_job_logged_in_two_formats_is_pointed_out(
     written(tmp_path / "job/trainer_state.json", json.dumps(state))
 
     assert len(warehouse.ingest(tmp_path / "job").added) == 2
-    assert ("counts twice" in caplog.text) == is_noted
+    assert ("tracker merge" in caplog.text) == is_noted
 
 
-@pytest.mark.parametrize(("last_loss", "is_noted"), [(0.25002, True), (0.26, False)])
-def test_the_same_losses_show_it_too(warehouse, tmp_path, caplog, last_loss, is_noted):
+@pytest.mark.parametrize(("epochs", "runs"), [(3, 1), (6, 2)])
+def test_undated_formats_of_the_same_epochs_join(warehouse, tmp_path, epochs, runs):
     written(tmp_path / "job/train.log", KERAS)
-    history_csv(tmp_path / "job/logs/version_0/history.csv", [0.90004, 0.49996, last_loss])
+    history_csv(tmp_path / "job/logs/version_0/history.csv", [0.5] * epochs)
 
-    assert len(warehouse.ingest(tmp_path / "job").added) == 2
-    assert caplog.text.count("counts twice") == is_noted
+    assert len(warehouse.ingest(tmp_path / "job").added) == runs
 
 
 def test_joined_they_give_each_epoch_and_value_once(warehouse, ask, tmp_path, caplog):
@@ -65,14 +64,9 @@ def test_a_job_resumed_in_another_format_adds_up(warehouse, ask, tmp_path):
     assert losses == [([0.9, 0.5, 0.25, 0.2, 0.1],)]
 
 
-@pytest.mark.parametrize(
-    ("losses", "first_epoch"),
-    [([0.2, 0.1], 3), ([0.9, 0.5, 0.25, 0.2], 0)],
-    ids=["resumed", "longer"],
-)
-def test_epochs_that_may_be_lost_are_pointed_out(warehouse, tmp_path, caplog, losses, first_epoch):
+def test_epochs_that_are_left_out_are_pointed_out(warehouse, tmp_path, caplog):
     written(tmp_path / "job/train.log", KERAS)
-    history_csv(tmp_path / "job/history.csv", losses, first_epoch)
+    history_csv(tmp_path / "job/history.csv", [0.9, 0.5, 0.25, 0.2])
     warehouse.ingest(tmp_path / "job", run="job")
 
-    assert "log are left out" in caplog.text
+    assert "metric-csv log has more" in caplog.text

@@ -75,7 +75,7 @@ def test_a_damaged_journal_holds_back_no_other(ask, warehouse, caplog):
     journal_of(warehouse).write_text("{")
     tracker.start_run(name="sound").finish()
     assert ask("select run from runs") == [("sound",)]
-    assert "cannot be taken in" in caplog.text
+    assert "cannot be ingested" in caplog.text
 
 
 def test_a_journal_cut_anywhere_gives_a_prefix(warehouse, tmp_path):

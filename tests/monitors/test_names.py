@@ -1,7 +1,7 @@
 import pytest
 
 from tracker.errors import UsageError
-from tracker.ingest.names import params_from_name
+from tracker.ingest.name_params import params_from_name
 
 
 @pytest.mark.parametrize(

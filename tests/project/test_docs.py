@@ -22,14 +22,6 @@ def code_blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    result = CliRunner().invoke(main, ["demo", "--warehouse", folder], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return tracker.open(folder), result.stdout
-
-
 def test_the_demo_finds_what_was_planted_and_a_second_tour_adds_nothing(demo):
     warehouse, printed = demo
     assert "synthetic" in printed

@@ -120,7 +120,7 @@ def test_reingest_needs_no_originals_and_keeps_what_the_user_said(filled, tmp_pa
 
 def test_reingest_reads_a_file_that_failed_once_a_reader_can(warehouse, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("tracker.ingest.staging._read", lambda _: 1 / 0)
+        patch.setattr("tracker.ingest.reading.read_file", lambda _: 1 / 0)
         assert warehouse.ingest(epoch_log(tmp_path / "a.txt")).failed
     (tmp_path / "a.txt").unlink()
 

@@ -22,6 +22,7 @@ class IngestionMethods(WarehouseBase):
         *paths: str | Path | Iterable[str | Path],
         experiment: str = "default",
         run: str | None = None,
+        into: str | None = None,
         params: Mapping[str, Any] | None = None,
         timezone: str | None = None,
         instance: str | None = None,
@@ -44,6 +45,7 @@ class IngestionMethods(WarehouseBase):
         options = IngestOptions(
             experiment=experiment,
             run=run,
+            into=into,
             params=dict(params or {}),
             timezone=timezone,
             instance=instance,
@@ -67,9 +69,15 @@ class IngestionMethods(WarehouseBase):
 
     def reingest(self, *refs: str) -> IngestSummary:
         """Read these runs, or all, again from their kept files. Ids, tags and hardware stay."""
-        from tracker.ingest.reingest import reingest
+        from tracker.ingest.rebuilding import reingest
 
         return reingest(self._store(), refs)
+
+    def merge(self, *refs: str) -> str:
+        """Join runs that are one job. The first keeps its id and name, and that id is returned."""
+        from tracker.ingest.rebuilding import merge
+
+        return merge(self._store(), refs)
 
     def export_files(self, ref: str, output: str | Path) -> list[Path]:
         """Write a run's sources and artifacts into a folder, byte for byte as they came."""

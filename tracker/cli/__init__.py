@@ -30,6 +30,7 @@ COMMANDS = {
     "serve": "collection",
     "prices": "prices",
     "edit": "upkeep",
+    "merge": "ingestion",
     "delete": "upkeep",
     "check": "upkeep",
     "backup": "upkeep",

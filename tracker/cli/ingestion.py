@@ -1,4 +1,4 @@
-"""`tracker ingest`, `reingest` and `export files`."""
+"""`tracker ingest`, `reingest`, `merge` and `export files`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import click
 
 from tracker.cli.common import assignments_option, pass_warehouse
 from tracker.cli.output import printable
-from tracker.results import first_few
+from tracker.results import counted, first_few
 
 if TYPE_CHECKING:
     from tracker.api import Warehouse
@@ -21,6 +21,7 @@ NAMES_SHOWN = 8
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("--experiment", default="default", show_default=True, help="Where the runs go.")
 @click.option("--run", help="Put all the files into one run of this name.")
+@click.option("--into", metavar="REF", help="Add the files to this stored run.")
 @assignments_option("--param", "params", help="A parameter of the runs. Repeatable.")
 @click.option("--timezone", metavar="TZ", help="The zone of times that name none: America/Toronto.")
 @click.option("--instance", metavar="TYPE", help="The machine type, which gives the price.")
@@ -59,6 +60,25 @@ def reingest(warehouse: Warehouse, refs: tuple[str, ...]) -> None:
     Example: tracker reingest gpipe
     """
     print_summary(warehouse.reingest(*refs))
+
+
+@click.command()
+@click.argument("refs", metavar="REF...", nargs=-1, required=True)
+@pass_warehouse
+def merge(warehouse: Warehouse, refs: tuple[str, ...]) -> None:
+    """Join runs that are one job.
+
+    The first keeps its id and name, and takes the others' files, tags and parameters. Their
+    launches become its attempts.
+
+    \b
+    Example: tracker merge slurm-123 slurm-124
+    """
+    query = (
+        "select run, (select count(*) from attempts where run_id = $1) from runs where run_id = $1"
+    )
+    ((name, attempts),) = warehouse.sql(query, [warehouse.merge(*refs)], as_frame=False).rows
+    click.echo(printable(f"Merged into {name}, which has {counted(attempts, 'attempt')}."))
 
 
 @click.command("files")

@@ -4,7 +4,6 @@ from pathlib import Path, PurePosixPath
 
 from tracker.errors import TrackerError
 from tracker.store import Store, kept
-from tracker.store.durable import sha256_of
 from tracker.store.refs import resolve_runs
 
 
@@ -12,25 +11,28 @@ def export_files(store: Store, ref: str, output: Path) -> list[Path]:
     """Where the reference names several runs, each gets a folder."""
     run_ids = resolve_runs(store, ref)
     sources = store.rows(
-        "select run, name, sha256 from sources "
-        "where run_id = any(?) and sha256 is not null order by all",
+        "select runs.name as run, sources.* from store.sources join store.runs using (run_id) "
+        "where run_id = any(?) order by run, sources.name",
         [run_ids],
     )
     if not sources:
         raise TrackerError(f"{ref} has no files. For a plan, use `tracker export schedule`.")
     targets = {
-        output / _inside(source["run"] if run_ids[1:] else "", source["name"]): source["sha256"]
+        output / _inside(source["run"] if run_ids[1:] else "", source["name"]): kept.Copy.of_source(
+            source
+        )
         for source in sources
     }
-    for target, sha256 in targets.items():
-        if target.exists() and sha256_of(target) != sha256:
+    for target, copy in targets.items():
+        if target.exists() and not (
+            target.stat().st_size == copy.bytes and kept.starts_with(target, copy)
+        ):
             raise TrackerError(f"{target} exists with other contents. Name an empty folder.")
-    for target, sha256 in targets.items():
+    for target, copy in targets.items():
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{sha256}")
+        draft = target.with_name(f".{copy.pieces[0].sha256}")
         try:
-            kept.restore(store.layout.kept_copy(sha256), sha256, draft)
-            draft.replace(target)
+            copy.restore(store.layout, draft).replace(target)
         finally:
             draft.unlink(missing_ok=True)
     return list(targets)

@@ -1,1 +1,13 @@
-"""From files to runs: find, stage, group, assemble, commit."""
+"""From files to runs. In the order in which a file meets them:
+
+files, staging   find it, keep a copy, and read what is new in it
+run_files        the launch that each of its readings describes
+matching         is it unchanged, moved, grown or replaced?
+grouping         which run is it part of?
+attempts         which attempt of that run?
+assembly         the run's facts and tables, on one clock
+building         write the run
+
+`pipeline` drives these for `tracker ingest`, `journals` for scripts, and `rebuilding` for
+`tracker reingest` and `tracker merge`.
+"""

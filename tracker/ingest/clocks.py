@@ -22,6 +22,8 @@ from tracker.records import Row, as_dicts
 
 # A local time below this has no date: it counts from the midnight before the file's first row.
 _UNDATED_NS = 365 * DAY_NS
+# Logs whose first steps differ by more are of different launches.
+_STEPS_APART = 10
 _ADVICE = "Give --timezone to set it."
 _STRAY = "Check that they belong to it."
 
@@ -40,13 +42,15 @@ def put_on_one_clock(readings: list[Reading], timezone: str | None, file_time_ns
     for reading, stretch in sorted(timed, key=lambda pair: _turn(*pair)):
         if reading.clock == "utc":
             clock.anchor_on(reading)
+        elif _is_local_log(reading, stretch):
+            clock.place_logs([pair for pair in timed if _is_local_log(*pair)], readings)
         elif reading.clock == "local" and stretch.first_ns >= _UNDATED_NS:
             clock.place_local(reading, stretch)
         elif reading.clock == "local":
             clock.place_undated([reading], stretch, to_wall_ns=0)
     _place_traces(clock, [pair for pair in timed if pair[0].clock == "boot"], alignments)
     # With logs alone, nothing is lined up by the zone.
-    if clock.assumed_utc and any(reading.role != "log" for reading, _ in timed):
+    if clock.assumed_utc and any(reading.role not in ("log", "accounting") for reading, _ in timed):
         clock.notes.insert(0, f"Times have no zone, and were taken as UTC. {_ADVICE}")
     return list(dict.fromkeys(clock.notes))
 
@@ -92,6 +96,11 @@ def _spot_logs_in_utc(timed: list[tuple[Reading, Stretch]], zone: tzinfo) -> lis
     return notes
 
 
+def _is_local_log(reading: Reading, stretch: Stretch) -> bool:
+    is_log = reading.role in ("log", "accounting")
+    return is_log and reading.clock == "local" and stretch.first_ns >= _UNDATED_NS
+
+
 def _turn(reading: Reading, stretch: Stretch) -> tuple[bool, bool, bool, int]:
     """The files that say most about the clock go first."""
     undated = stretch.first_ns < _UNDATED_NS
@@ -121,6 +130,21 @@ class _RunClock:
         elif stretch and reading.role != "monitor":
             moments = (*self.anchor, *stretch)
             self.anchor = Stretch(min(moments), max(moments))
+
+    def place_logs(self, logs: list[tuple[Reading, Stretch]], every: list[Reading]) -> None:
+        """The launches of a job share a zone, which only a record of one of them can give away."""
+        edges = [edge for _, stretch in logs for edge in stretch]
+        local = {reading.first_step for reading, _ in logs}
+        in_utc = {each.first_step for each in every if (each.role, each.clock) == ("log", "utc")}
+        starts = [abs(a - b) for a in local for b in in_utc if a is not None and b is not None]
+        if starts and min(starts) > _STEPS_APART:
+            zone = self.given or UTC
+            self.zones.insert(0, zone)
+        else:
+            zone = self._zone_of(logs[0][0], Stretch(min(edges), max(edges)))
+        for reading, stretch in logs:
+            convert_to_utc(reading, zone, stretch)
+            self.anchor_on(reading)
 
     def place_local(self, reading: Reading, local: Stretch) -> None:
         if reading.role == "monitor" and (swap_ns := self._day_month_swap(local)):

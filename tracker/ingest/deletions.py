@@ -1,53 +1,53 @@
-"""Keeping scheduled ingestion from bringing deleted runs back."""
+"""Keeping scheduled ingestion from bringing deleted runs back, by hashes that hold none of their text."""
 
+import json
 from collections import defaultdict
-from collections.abc import Mapping
-from pathlib import Path
+from contextlib import suppress
 
-from tracker.ingest.growth import starts_with
-from tracker.ingest.parts import Part
-from tracker.ingest.reconcile import Outcome
+from tracker.ingest.matching import digest
+from tracker.ingest.run_files import RunFile, opening
+from tracker.ingest.staging import StagedFile
 from tracker.records import Row
-from tracker.store import Store
-
-_DELETED = """
-select *, (parse_filename(path, 'forward_slash'), sha256, part) as content
-from store.deletions where experiment = ?
-"""
+from tracker.series import Series
+from tracker.store import Store, kept
 
 
 class Deletions:
     """Knows a deleted run's files when moved or grown. Another job's at that path is welcome."""
 
-    def __init__(self, store: Store, experiment: str, locations: Mapping[str, Path]) -> None:
-        rows = store.rows(_DELETED, [experiment]) if store.exists() else []
-        self._locations = locations
-        self._contents = {row["content"] for row in rows}
+    def __init__(self, store: Store, experiment: str) -> None:
+        rows = store.rows("from store.deletions where place is not null") if store.exists() else []
+        self._experiment = experiment
+        self._contents = {(row["content"], row["part"]) for row in rows}
         self._at_place = defaultdict(list)
         for row in rows:
-            self._at_place[row["path"], row["part"]].append(row)
+            self._at_place[row["place"]].append(row)
 
-    def left_out_of(self, outcomes: list[Outcome]) -> list[Outcome]:
-        return [outcome for outcome in outcomes if self._survives(outcome)]
+    def at(self, path: str) -> list[Row]:
+        return self._at_place.get(digest(self._experiment, path), []) if self._at_place else []
 
-    def _survives(self, outcome: Outcome) -> bool:
-        """Takes deleted files out. A late rank or checkpoint of a deleted job goes with them."""
-        held = {part.place for part in outcome.stored.parts} if outcome.stored else set()
-        deleted = [part for part in outcome.changed if part.place not in held and self._has(part)]
-        outcome.changed = [part for part in outcome.changed if part not in deleted]
-        is_deleted_job = any(part.role != "monitor" for part in deleted)
-        is_empty = all(part.role == "context" for part in outcome.changed)
-        return bool(outcome.stored) or not (is_deleted_job or is_empty)
-
-    def _has(self, part: Part) -> bool:
-        if part.role == "context":
+    def covers(self, file: RunFile, found: StagedFile) -> bool:
+        if file.role == "context":
             return False  # a folder's configuration serves the next job too
-        earlier = self._at_place[part.place]
-        return part.content in self._contents or any(self._grew(row, part) for row in earlier)
+        if (
+            digest(self._experiment, file.file_name, file.copy.sha256),
+            file.index,
+        ) in self._contents:
+            return True
+        return any(
+            row["part"] == file.index and _has_grown(row, file, found) for row in self.at(file.path)
+        )
 
-    def _grew(self, deleted: Row, part: Part) -> bool:
-        """The old records are gone, so a file that is written out whole is known by its start."""
-        if deleted["first_ns"] and deleted["first_ns"] == part.about.first_ns:
-            return bool(part.about.clock != "relative")
-        location = self._locations[part.path]
-        return starts_with(location, deleted["bytes"], deleted["sha256"])
+
+def _has_grown(deleted: Row, file: RunFile, found: StagedFile) -> bool:
+    """The old copy is gone, so a file that is written out whole is known by how it begins."""
+    assert file.reading
+    if file.about.is_dated and deleted["first_ns"]:
+        return bool(deleted["first_ns"] == file.about.first_ns)
+    if begins := json.loads(deleted["opening"] or "null"):
+        is_long = any(isinstance(rows, Series) for rows in file.reading.tables.values())
+        if begins == (file.about.opening if is_long else opening(file.reading, begins[0])):
+            return True
+    with suppress(OSError):
+        return kept.starts_with(found.file.location, kept.Copy.of_source(deleted))
+    return False

@@ -1,22 +1,52 @@
 """Finding the files that a command names."""
 
 import glob
+import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from tracker.errors import UsageError
-from tracker.store.layout import is_warehouse
+from tracker.errors import BadFileError, UsageError
+from tracker.readers import Extract, all_readers
+from tracker.store.layout import DATABASE
+
+_DATABASE_ENDINGS = (".db", ".sqlite", ".sqlite3")
+# Other hidden folders belong to tools.
+_SETTINGS_FOLDERS = (".hydra",)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class FoundFile:
     # As `sources` shows it: an absolute path, after `host:` for a file from another machine.
     path: str
-    location: Path
+    place: str | Path
     # A file that the user named must be readable. One met in a folder may be anything.
     named: bool = False
+    bytes: int = -1
+    modified_ns: int = 0
+    # An extract lies nowhere until this writes it.
+    write: Callable[[Path], None] | None = None
+    failure: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.bytes < 0:
+            self.bytes = 0
+            with suppress(OSError):  # staging reports it
+                status = os.stat(self.place)  # noqa: PTH116
+                self.bytes, self.modified_ns = status.st_size, status.st_mtime_ns
+
+    @property
+    def location(self) -> Path:
+        return Path(self.place)
+
+    @property
+    def stamp(self) -> int:
+        """A hash of its path, size and time, by which a scheduled pass knows it unchanged."""
+        text = f"{self.path} {self.bytes} {self.modified_ns}".encode()
+        return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True)
 
 
 def find_files(paths: Iterable[str | Path]) -> list[FoundFile]:
@@ -25,17 +55,52 @@ def find_files(paths: Iterable[str | Path]) -> list[FoundFile]:
         path = Path(given).expanduser()
         if path.is_file():
             location = path.parent.resolve() / path.name
-            found[shown(location)] = FoundFile(shown(location), location, named=True)
+            named = FoundFile(shown(location), location, named=True)
+            found |= {file.path: file for file in _database_or(named)}
             continue
-        for match in _matches(path):
-            for location in _walk(match.resolve(), set()):
-                found.setdefault(shown(location), FoundFile(shown(location), location))
+        for match in map(Path.resolve, _matches(path)):
+            files = _walk(str(match), set()) if match.is_dir() else _single(match)
+            for file in files:
+                found.setdefault(file.path, file)
     return list(found.values())
 
 
-def shown(path: Path) -> str:
+def with_extracts(files: Sequence[FoundFile]) -> list[FoundFile]:
+    """Let readers split the folders and databases among files that were fetched one by one."""
+    shown_as: dict[Path, str] = {}
+    for file in files:
+        # The two paths end alike, as far up as the copy mirrors the original.
+        for local, remote in zip(file.location.parents, Path(file.path).parents, strict=False):
+            if local.name != remote.name or local in shown_as:
+                break
+            shown_as[local] = str(remote)
+    found: list[FoundFile] = []
+    claimed: set[Path] = set()
+    for folder in sorted(shown_as):
+        if folder.parent in claimed:
+            claimed.add(folder)
+        elif (own := _split_folder(folder, os.listdir(folder))) is not None:  # noqa: PTH208
+            claimed.add(folder)
+            found += _shown_under(own, folder, shown_as[folder])
+    for file in (file for file in files if file.location.parent not in claimed):
+        is_database = file.path.endswith(_DATABASE_ENDINGS)
+        local = FoundFile(shown(file.location), file.location)
+        found += (
+            _shown_under(_database_or(local), file.location, file.path) if is_database else [file]
+        )
+    return found
+
+
+def shown(path: str | Path) -> str:
     """The path as text, even where its bytes are not UTF-8."""
-    return os.fsencode(path).decode(errors="backslashreplace")
+    text = str(path)
+    return text if text.isascii() else os.fsencode(text).decode(errors="backslashreplace")
+
+
+def _shown_under(files: list[FoundFile], local: Path, remote: str) -> list[FoundFile]:
+    for file in files:
+        file.path = remote + file.path.removeprefix(shown(local))
+    return files
 
 
 def _matches(path: Path) -> list[Path]:
@@ -48,20 +113,82 @@ def _matches(path: Path) -> list[Path]:
     raise UsageError(f"There is no file or folder {path}. Check the path.")
 
 
-def _walk(path: Path, visited: set[Path]) -> Iterator[Path]:
+def _single(path: Path) -> list[FoundFile]:
+    file = FoundFile(shown(path), path)
+    if not path.is_file():
+        return []
+    return _database_or(file) if path.name.endswith(_DATABASE_ENDINGS) else [file]
+
+
+def _walk(folder: str, visited: set[tuple[int, int]]) -> Iterator[FoundFile]:
     """Leaves out hidden folders and warehouses, and follows each link to a folder once."""
-    if not path.is_dir():
-        if path.is_file():
-            yield path
-        return
-    if path.resolve() in visited or is_warehouse(path):
-        return
-    visited.add(path.resolve())
     try:
-        children = sorted(path.iterdir())
-    except OSError:
-        yield path  # staging reports why it cannot be read
+        status = os.stat(folder)  # noqa: PTH116
+        with os.scandir(folder) as listing:
+            entries = {entry.name: entry for entry in listing}
+    except OSError as error:
+        yield FoundFile(shown(folder), folder, failure=unreadable(error))
         return
-    for child in children:
-        if not (child.name.startswith(".") and child.is_dir()):
-            yield from _walk(child, visited)
+    if (status.st_dev, status.st_ino) in visited or DATABASE in entries:
+        return
+    visited.add((status.st_dev, status.st_ino))
+    if (own := _split_folder(Path(folder), entries.keys())) is not None:
+        yield from own
+        return
+    for name in sorted(entries):
+        entry = entries[name]
+        try:
+            is_file, is_folder = entry.is_file(), entry.is_dir()
+        except OSError:  # a loop of links
+            continue
+        if is_file and name.endswith(_DATABASE_ENDINGS):
+            yield from _single(Path(entry.path))
+        elif is_file:
+            yield FoundFile(shown(entry.path), entry.path)
+        elif is_folder and (not name.startswith(".") or name in _SETTINGS_FOLDERS):
+            yield from _walk(entry.path, visited)
+
+
+def _split_folder(folder: Path, names: Iterable[str]) -> list[FoundFile] | None:
+    splits = (reader.split_folder for reader in all_readers())
+    return _first_split(filter(None, splits), folder, names)
+
+
+def _database_or(file: FoundFile) -> list[FoundFile]:
+    splits = (reader.split_database for reader in all_readers())
+    own = _first_split(filter(None, splits), file.location)
+    return [file] if own is None else own
+
+
+def _first_split(
+    splits: Iterable[Callable[..., Any]], path: Path, *arguments: Any
+) -> list[FoundFile] | None:
+    for split in splits:
+        try:
+            own = split(path, *arguments)
+        except OSError as error:
+            return [FoundFile(shown(path), path, failure=unreadable(error))]
+        except Exception as error:
+            return [FoundFile(shown(path), path, failure=reader_fault(error))]
+        if own is not None:
+            return list(map(_found, own))
+    return None
+
+
+def _found(own: Extract | Path) -> FoundFile:
+    if isinstance(own, Path):
+        return FoundFile(shown(own), own)
+    return FoundFile(shown(own.path), own.path, False, own.bytes, own.modified_ns, own.write)
+
+
+def unreadable(error: OSError) -> str:
+    return f"{error.strerror or error}. Check that you can read it."
+
+
+def reader_fault(error: Exception) -> str:
+    if isinstance(error, BadFileError):
+        return str(error)
+    return (
+        f"It is not laid out as its format should be ({type(error).__name__}: "
+        f"{error!s:.200}). If the file is sound, please report this."
+    )

@@ -1,179 +1,380 @@
-"""Which files make up one run."""
+"""Which files are one run: by what the user said, then by an id in the files, then by their folder.
 
+`group_files` looks at nothing but its arguments. Runs that are stored may grow or join, and are
+never split. Where there is doubt, runs stay apart and the doubt is noted.
+"""
+
+import itertools
 import posixpath
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from typing import TypeAlias
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
 
-from tracker.ingest.parts import Part
-from tracker.records import NS_PER_S
+from tracker.ingest import launches
+from tracker.ingest.launches import FORGOTTEN_NS, ZONES_NS, gap_ns, in_launch_order
+from tracker.ingest.ranks import gather_ranks
+from tracker.ingest.run_files import Metadata, RunFile
+from tracker.ingest.zones import DAY_NS
 
-Group: TypeAlias = list[Part]
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+Reason = Literal["user", "id", "folder"]
 
-# More than hosts' clocks differ by, and than the ranks of one job start apart.
-FAR_APART_NS = 600 * NS_PER_S
-
-
-def group_parts(parts: Iterable[Part]) -> list[Group]:
-    """A context is in every group of its folder, and in none if the folder has no run."""
-    by_role = _by(sorted(parts, key=lambda part: natural_order(part.path)), lambda part: part.role)
-    traces = _trace_jobs(by_role["trace"])
-    logs = [job for alike in _by(by_role["log"], _log_job).values() for job in _by_turn(alike)]
-    runs = _with_logs_joined(traces, _with_annexes_joined(logs))
-
-    runs_in = _by_folder(runs)
-    for folder, monitors in _by(by_role["monitor"], lambda part: part.folder).items():
-        if len(runs_in[folder]) == 1:
-            runs_in[folder][0].extend(monitors)
-        else:
-            runs.append(monitors)
-    for context in by_role["context"]:
-        for run in runs_in[context.folder]:
-            if context.about.job in (None, *(part.about.job for part in run)):
-                run.append(context)
-    return runs + [[schedule] for schedule in by_role["schedule"]]
+# A launch is held against this many before it, which keeps a folder of many years quick.
+LAUNCHES_TRIED = 200
 
 
-def natural_order(text: str) -> list[str | int]:
-    """Sorts worker2 before worker10."""
-    return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split(r"(\d+)", text))]
+@dataclass(eq=False)
+class Group:
+    files: list[RunFile]
+    reason: Reason = "folder"
+    run_ids: list[str] = field(default_factory=list)
+    # A file of each other run that may be the same job.
+    doubts: list[RunFile] = field(default_factory=list)
+    # Its own ids, by the tracker that gave them, and the experiment that its files name.
+    keys: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def logs(self) -> list[RunFile]:
+        return [file for file in self.files if file.role == "log"]
 
 
-def _log_job(part: Part) -> Hashable:
-    """The second run in one file is never the first's job."""
-    return (part.folder, part.about.job, part.index) if part.about.job else part.place
+def group_files(files: Iterable[RunFile], fixed: Collection[str] = ()) -> list[Group]:
+    """A context is in every group of its folder. Two `fixed` runs never join each other."""
+    every = list(files)
+    grouping = _Grouping([file for file in every if file.role != "context"], fixed)
+    grouping.join_all()
+    return _with_contexts(grouping.groups(), [file for file in every if file.role == "context"])
 
 
-def _by_turn(logs: Group) -> list[Group]:
-    """Where each rank writes a log, a rank's second log belongs to a second job."""
-    seen: Counter[int | None] = Counter()
+class _Grouping:
+    def __init__(self, files: list[RunFile], fixed: Collection[str]) -> None:
+        self._fixed = fixed
+        self._group_of: dict[RunFile, Group] = {}
+        for own in _by(files, lambda file: file.run_id or id(file)).values():
+            group = Group(own, run_ids=[own[0].run_id] if own[0].run_id else [])
+            for file in own:
+                self._group_of[file] = group
+                group.keys |= _keys_of(file.metadata)
+        # Once another job has written over its files, only a run's next attempt joins it.
+        self._closed = {f.run_id for f in files if f.is_replaced} - {None}
+        self._files = [file for file in files if file.role in ("log", "trace", "monitor")]
 
-    def turn(part: Part) -> int:
-        seen[part.about.rank] += 1
-        return 1 if part.about.rank is None else seen[part.about.rank]
+    def groups(self) -> list[Group]:
+        return list(dict.fromkeys(self._group_of.values()))
 
-    return list(_by(logs, turn).values())
+    def join_all(self) -> None:
+        timed = [file for file in self._files if file.role != "monitor"]
+        for key, alike in _by(self._files, lambda file: file.about.run_key).items():
+            self._join_each(alike if key else [], "id")
+        for ranks in gather_ranks(timed, self._closed):
+            self._join_each(ranks)
+        self._join_tied([f for f in timed if f.role == "log" and f.run_id not in self._closed])
+        for job_id, own in _by(timed, lambda file: file.about.job_id).items():
+            if job_id and own[1:]:
+                self._join_launches(own, "id")
+        in_folder = _in_job_folders(timed)
+        for folder in sorted(in_folder, key=len, reverse=True):
+            if len({self._group_of[file] for file in in_folder[folder]}) > 1:
+                self._join_windows([file for file in in_folder[folder] if file.role == "trace"])
+                self._join_launches(in_folder[folder], "folder")
+        self._join_monitors([file for file in self._files if file.role == "monitor"], in_folder)
+
+    def _join_tied(self, logs: list[RunFile]) -> None:
+        """Join the files that a reader ties together, unless the job was started afresh."""
+        for (_, job, _), tied in _by(logs, lambda f: (f.folder, f.about.job, f.index)).items():
+            turns: list[list[RunFile]] = []
+            for file in in_launch_order(tied) if job else ():
+                free = (
+                    t
+                    for t in (turns[-1:] if file.about.is_dated else turns)
+                    if not _restarts(file, t)
+                )
+                if (turn := next(free, None)) is None:
+                    turns.append(turn := [])
+                turn.append(file)
+            for turn in turns:
+                self._join_each(turn)
+        for here in _by(logs, lambda file: file.folder).values():
+            annexes = [file for file in here if file.about.levels_up and not file.about.job]
+            if len(annexes) == 1:
+                tied = [file for file in here if file.about.job == annexes[0].about.format]
+                if len({self._group_of[file] for file in tied}) == 1:
+                    self._join(tied[0], annexes[0])
+
+    def _join_windows(self, traces: list[RunFile]) -> None:
+        """Join the windows in which one process was profiled."""
+        for (process, *_), own in _by(traces, lambda f: (f.about.process, f.about.rank)).items():
+            for one, other in itertools.pairwise(in_launch_order(own) if process else ()):
+                # In containers, every job has the same host name and process id.
+                goes_on = (other.about.first_step or 0) > (one.about.last_step or 0)
+                gap = gap_ns(one.about, other.about)
+                if (
+                    one.path != other.path
+                    and gap is not None
+                    and 0 <= gap <= (FORGOTTEN_NS if goes_on else launches.FAR_APART_NS)
+                ):
+                    self._join(one, other)
+
+    def _join_launches(self, files: list[RunFile], reason: Reason) -> None:
+        # A file that covers several attempts has a single match only once those are joined.
+        self._join_formats(files, reason)
+        if self._join_attempts([file for file in files if file.role == "log"], reason):
+            self._join_formats(files, reason)
+
+    def _join_formats(self, files: list[RunFile], reason: Reason) -> None:
+        """Join records of one launch in different formats, where each has just one such match."""
+        files = [file for file in files if file.run_id not in self._closed]
+        pairs = [
+            (one, other)
+            for one, other in _near_pairs(files, every=reason == "id")
+            if self._group_of[one] is not self._group_of[other]
+            and self._may_join(self._group_of[one], self._group_of[other])
+            and not launches.name_other_jobs(one.about, other.about)
+            and (
+                launches.is_one_launch(one.about, other.about)
+                or (reason == "id" and _may_overlap(one, other))
+            )
+        ]
+        if len(files) == 2 and not pairs and launches.last_alike(files[0].about, files[1].about):
+            self._group_of[files[1]].doubts.append(files[0])
+        matched: dict[tuple[RunFile, str], list[RunFile]] = defaultdict(list)
+        for one, other in pairs:
+            matched[one, other.about.format].append(other)
+            matched[other, one.about.format].append(one)
+        clear = {key for key, others in matched.items() if not self._are_rivals(others)}
+        for one, other in pairs:
+            if {(one, other.about.format), (other, one.about.format)} <= clear:
+                if not _clash(self._group_of[one], self._group_of[other]):
+                    self._join(one, other, reason)
+            elif gap_ns(one.about, other.about) is not None or len(pairs) <= 4:
+                self._group_of[one].doubts.append(other)
+
+    def _are_rivals(self, files: list[RunFile]) -> bool:
+        """One launch has one log of a format, but may be profiled many times in turn."""
+        one_each = list({self._group_of[file]: file for file in files}.values())
+        if files[0].role == "log" or not all(file.about.is_dated for file in one_each):
+            return len(one_each) > 1
+        in_turn = itertools.pairwise(in_launch_order(one_each))
+        return any((gap_ns(one.about, other.about) or 0) < 0 for one, other in in_turn)
+
+    def _join_attempts(self, logs: list[RunFile], reason: Reason) -> bool:
+        """Join each launch that carries on to the one run that it can be continuing."""
+        has_joined = False
+        ordered = in_launch_order(logs)
+        for place, file in enumerate(ordered):
+            about, own = file.about, self._group_of[file]
+            if not (
+                about.is_resumed or reason == "id" or (about.first is None and about.was_stopped)
+            ):
+                continue
+            before = [
+                e for e in ordered[max(0, place - LAUNCHES_TRIED) : place] if _precedes(e, file)
+            ]
+            if any(
+                self._group_of[e] is own and launches.carries_on(about, e.about) for e in before
+            ):
+                continue
+            others = _by(before, self._group_of.__getitem__)
+            others = {
+                g: each for g, each in others.items() if g is not own and self._may_join(g, own)
+            }
+            fitting = [each for each in others.values() if _continues(file, each, reason)]
+            for is_better in (
+                lambda e, file=file: e.path == file.path and e.index == file.index - 1,
+                lambda e, about=about: e.about.format == about.format,
+                lambda e, about=about: e.about.settings == about.settings,
+            ):
+                fitting = [each for each in fitting if any(map(is_better, each))] or fitting
+            if len(fitting) == 1 and not _has_finished_past(fitting[0], file):
+                has_joined |= self._join(fitting[0][-1], file, reason)
+            elif about.is_resumed:
+                unfinished = [e for e in others.values() if e[-1].about.status != "finished"]
+                own.doubts += [each[-1] for each in fitting or unfinished[:1] * (len(others) == 1)]
+        return has_joined
+
+    def _join_monitors(self, monitors: list[RunFile], in_folder: dict[str, list[RunFile]]) -> None:
+        """A monitor joins the one run that it can belong to. The rest of a folder's are a run."""
+        strays = defaultdict(list)
+        for monitor in monitors:
+            if (
+                monitor.run_id in self._closed
+                or self._group_of[monitor].logs
+                or any(f.role == "trace" for f in self._group_of[monitor].files)
+            ):
+                continue
+            folder = next((each for each in monitor.job_folders if each in in_folder), None)
+            beside = [f for f in in_folder.get(folder or "", []) if f.run_id not in self._closed]
+            about = monitor.about
+            if folder != monitor.folder:
+                beside = [f for f in beside if (gap_ns(f.about, about) or 0) < ZONES_NS]
+            for is_better in (
+                lambda f, about=about: f.file_name.startswith(f"{about.name}."),
+                lambda f, monitor=monitor: f.folder == monitor.folder,
+                lambda f, about=about: (
+                    f.about.clock == about.clock and (gap_ns(f.about, about) or 1) <= 0
+                ),
+            ):
+                beside = list(filter(is_better, beside)) or beside
+            if not (
+                len({self._group_of[f] for f in beside}) == 1 and self._join(beside[0], monitor)
+            ):
+                strays[
+                    posixpath.dirname(monitor.path), about.name if about.levels_up else None
+                ].append(monitor)
+        for own in strays.values():
+            self._join_each(own)
+
+    def _may_join(self, one: Group, other: Group) -> bool:
+        return all(other.keys.get(kind, key) == key for kind, key in one.keys.items())
+
+    def _join_each(self, files: list[RunFile], reason: Reason = "folder") -> None:
+        for file in files[1:]:
+            self._join(files[0], file, reason)
+
+    def _join(self, one: RunFile, other: RunFile, reason: Reason = "folder") -> bool:
+        large, small = sorted(
+            (self._group_of[one], self._group_of[other]), key=lambda g: -len(g.files)
+        )
+        if large is small or not self._may_join(large, small):
+            return False
+        if all(any(run_id in self._fixed for run_id in group.run_ids) for group in (large, small)):
+            self._group_of[other].doubts.append(one)
+            return False
+        large.files += small.files
+        large.run_ids += small.run_ids
+        large.doubts += small.doubts
+        large.keys |= small.keys
+        large.reason = "id" if "id" in (reason, large.reason, small.reason) else "folder"
+        self._group_of |= dict.fromkeys(small.files, large)
+        return True
 
 
-def _with_annexes_joined(logs: list[Group]) -> list[Group]:
-    """A log with no job that lies below a job's folder joins it, unless there are more like it."""
-    joined: set[Part] = set()
-    for in_folder in _by_folder(logs).values():
-        annexes = [log for log in in_folder if log[0].about.levels_up and not log[0].about.job]
-        if len(annexes) == 1:
-            (annex,) = annexes[0]
-            jobs = [log for log in in_folder if log[0].about.job == annex.about.format]
-            if len(jobs) == 1:
-                jobs[0].append(annex)
-                joined.add(annex)
-    return [log for log in logs if log[0] not in joined]
+def _keys_of(about: Metadata | None) -> dict[str, str]:
+    keys = (
+        {"experiment": about.experiment} if about and about.experiment and not about.run_key else {}
+    )
+    return keys | (
+        {about.run_key.partition(":")[0]: about.run_key} if about and about.run_key else {}
+    )
 
 
-def _trace_jobs(traces: list[Part]) -> list[Group]:
-    """A file that stops before it names its job joins one in its folder that has room."""
-    jobs, strays = _jobs_of_one_kind([part for part in traces if not _is_stub(part)]), []
-    jobs_in = _by_folder(jobs)
-    for stub in filter(_is_stub, traces):
-        if roomy := [job for job in jobs_in[stub.folder] if _has_room(job, stub)]:
-            roomy[-1].append(stub)
-        else:
-            strays.append(stub)
-    return jobs + _jobs_of_one_kind(strays)
+def _restarts(file: RunFile, turn: list[RunFile]) -> bool:
+    """Whether a file takes a rank that is taken, or starts from the first step once more."""
+    about = file.about
+    for other in (each.about for each in turn if each.about.format == about.format):
+        is_later = (gap_ns(about, other) or 0) > 0 and about.first_step is not None
+        if about.rank == other.rank and (
+            about.rank is not None or (is_later and about.is_fresh and other.first_step is not None)
+        ):
+            return not (about.run_key and about.run_key == other.run_key)
+    return False
 
 
-def _is_stub(part: Part) -> bool:
-    return part.about.first_ns is None and not (part.about.job or part.about.world_size)
+def _near_pairs(files: list[RunFile], every: bool) -> Iterable[tuple[RunFile, RunFile]]:
+    """Pairs of a log and a file in another format that are close in time or in steps."""
+    by_format = _by(files, lambda file: file.about.format)
+    for ones, others in itertools.combinations(by_format.values(), 2):
+        if "log" not in (ones[0].role, others[0].role):
+            continue
+        if every or len(ones) * len(others) <= LAUNCHES_TRIED**2:
+            yield from itertools.product(ones, others)
+            continue
+        on_day = defaultdict(list)
+        for file in (file for file in others if file.about.is_dated):
+            for day in _days(file.about):
+                on_day[day].append(file)
+        for one in (file for file in ones if file.about.is_dated):
+            near = dict.fromkeys(file for day in _days(one.about) for file in on_day[day])
+            yield from ((one, other) for other in itertools.islice(near, LAUNCHES_TRIED))
 
 
-def _has_room(job: Group, stub: Part) -> bool:
-    world_size = job[0].about.world_size
-    return stub.about.rank not in _ranks(job) and (not world_size or len(job) < world_size)
+def _days(about: Metadata) -> range:
+    start, end = about.extent
+    return range(start // DAY_NS, min(end, start + FORGOTTEN_NS) // DAY_NS + 1)
 
 
-def _jobs_of_one_kind(traces: list[Part]) -> list[Group]:
-    jobs: list[Group] = []
-    kinds = _by(traces, lambda part: (part.about.format, part.about.job, part.about.world_size))
-    for alike in kinds.values():
-        in_folders = _by(alike, lambda part: part.folder).values()
-        pieces = [job for files in in_folders for job in _gathered([[part] for part in files])]
-        # Ranks collected from several hosts lie in a folder each.
-        jobs += [job for job in pieces if not _lacks_ranks(job)]
-        jobs += _gathered([job for job in pieces if _lacks_ranks(job)])
-    return jobs
+def _may_overlap(one: RunFile, other: RunFile) -> bool:
+    gap = gap_ns(one.about, other.about)
+    in_reach = gap is None or gap <= (0 if one.about.clock == other.about.clock else ZONES_NS)
+    return in_reach and launches.share_steps(one.about, other.about) is not False
 
 
-def _gathered(pieces: list[Group]) -> list[Group]:
-    """In order of time, each piece joins the latest job that it fits."""
-    jobs: list[Group] = []
-    for piece in sorted(pieces, key=lambda piece: _extent(piece)[0]):
-        job = next((job for job in reversed(jobs) if _fits(piece, job)), None)
-        if job is None:
-            jobs.append(piece)
-        else:
-            job.extend(piece)
-    return jobs
+def _clash(one: Group, other: Group) -> bool:
+    """Whether each has a start from the first step in one format, which makes them two jobs."""
+    starts = [
+        {(f.about.format, f.about.rank) for f in g.logs if f.about.is_fresh} for g in (one, other)
+    ]
+    return bool(starts[0] & starts[1])
 
 
-def _fits(piece: Group, job: Group) -> bool:
-    ranks, first, other = _ranks(piece), piece[0], job[0]
-    if ranks & _ranks(job):
+def _precedes(earlier: RunFile, later: RunFile) -> bool:
+    one, other = earlier.about, later.about
+    gap = gap_ns(one, other)
+    if gap is None:
+        return one.format == other.format and not launches.name_other_jobs(one, other)
+    overlap_allowed = launches.FAR_APART_NS * (one.format != other.format) + ZONES_NS * (
+        one.clock != other.clock
+    )
+    return -overlap_allowed <= gap <= FORGOTTEN_NS and not launches.name_other_jobs(one, other)
+
+
+def _continues(file: RunFile, earlier: list[RunFile], reason: Reason) -> bool:
+    about, last = file.about, earlier[-1].about
+    if any(launches.carries_on(about, each.about) for each in earlier):
+        return True
+    is_alike = (about.format, about.name, about.settings) == (last.format, last.name, last.settings)
+    if last.status == "finished" or about.format != last.format:
         return False
-    if first.about.is_dated and other.about.is_dated:
-        # Files that name no rank are one job only if they ran at the same time.
-        return _gap_ns(piece, job) <= (FAR_APART_NS if ranks or first.about.job else 0)
-    are_neighbours = posixpath.dirname(first.folder) == posixpath.dirname(other.folder)
-    return are_neighbours and bool(first.about.job or (ranks and _ranks(job)))
+    if reason == "id":
+        # A requeued job that had no checkpoint yet starts again from the first step.
+        return about.is_resumed or (
+            last.was_stopped and (is_alike or None in (about.first, last.first))
+        )
+    # It died while starting up, so only its settings or its place in the file tell whose it is.
+    return about.first is None and (
+        earlier[-1].path == file.path or (is_alike and bool(about.settings))
+    )
 
 
-def _with_logs_joined(traces: list[Group], logs: list[Group]) -> list[Group]:
-    """A folder's only log joins its only trace job, if something shows that they are one job."""
-    traces_in, logs_in, alone = _by_folder(traces), _by_folder(logs), []
-    for log in logs:
-        folder = log[0].folder
-        is_pair = len(traces_in[folder]) == len(logs_in[folder]) == 1
-        if is_pair and _describe_one_job(log, traces_in[folder][0]):
-            traces_in[folder][0].extend(log)
-        else:
-            alone.append(log)
-    return traces + alone
+def _has_finished_past(earlier: list[RunFile], file: RunFile) -> bool:
+    """Going back into a finished run starts a branch, as a fine-tuning does."""
+    return any(
+        each.about.status == "finished" and launches.share_steps(each.about, file.about)
+        for each in earlier
+    )
 
 
-def _describe_one_job(log: Group, trace: Group) -> bool:
-    if log[0].about.is_dated and trace[0].about.is_dated:
-        return _gap_ns(log, trace) <= 0
-    return log[0].about.job in {trace[0].about.job, trace[0].about.format} - {None}
-
-
-def _lacks_ranks(job: Group) -> bool:
-    return 0 < len(_ranks(job)) < (job[0].about.world_size or 0)
-
-
-def _ranks(group: Group) -> set[int]:
-    return {part.about.rank for part in group if part.about.rank is not None}
-
-
-def _extent(group: Group) -> tuple[int, int]:
-    dated = [part.about for part in group if part.about.is_dated]
-    times = [time for each in dated for time in (each.first_ns, each.last_ns) if time is not None]
-    return min(times, default=0), max(times, default=0)
-
-
-def _gap_ns(one: Group, other: Group) -> int:
-    (start, end), (other_start, other_end) = _extent(one), _extent(other)
-    return max(start, other_start) - min(end, other_end)
-
-
-def _by(parts: Iterable[Part], key: Callable[[Part], Hashable]) -> dict[Hashable, Group]:
-    groups: dict[Hashable, Group] = defaultdict(list)
-    for part in parts:
-        groups[key(part)].append(part)
+def _with_contexts(groups: list[Group], contexts: list[RunFile]) -> list[Group]:
+    """A run keeps the context that it has, though the next job writes another over it."""
+    group_of = {file: group for group in groups for file in group.files}
+    by_run = {run_id: group for group in groups for run_id in group.run_ids}
+    in_folder = _in_job_folders(group_of)
+    for context in (each for each in contexts if each.run_id in by_run):
+        by_run[context.run_id or ""].files.append(context)
+    for context in {each.path: each for each in contexts if not each.is_replaced}.values():
+        near = in_folder.get(context.folder, [])
+        beside = [file for file in near if file.folder == context.folder] or near
+        for group in dict.fromkeys(group_of[file] for file in beside if file.role != "schedule"):
+            jobs = {file.about.job for file in group.files if file.metadata}
+            if context.about.job in (None, *jobs) and all(
+                f.path != context.path for f in group.files
+            ):
+                group.files.append(context)
     return groups
 
 
-def _by_folder(groups: list[Group]) -> dict[Hashable, list[Group]]:
-    by_folder: dict[Hashable, list[Group]] = defaultdict(list)
-    for group in groups:
-        for folder in {part.folder for part in group}:
-            by_folder[folder].append(group)
-    return by_folder
+def _in_job_folders(files: Iterable[RunFile]) -> dict[str, list[RunFile]]:
+    in_folder = defaultdict(list)
+    for file in files:
+        for folder in file.job_folders:
+            in_folder[folder].append(file)
+    return dict(in_folder)
+
+
+def _by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups

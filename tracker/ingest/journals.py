@@ -19,17 +19,20 @@ from typing import TYPE_CHECKING
 import duckdb
 
 from tracker.errors import TrackerError
-from tracker.live import journal, launch
+from tracker.live import journal, launch, restarts
 from tracker.records import Row, RunRecord
+from tracker.sharing import share
 from tracker.store import Store
 
 if TYPE_CHECKING:
-    from tracker.ingest.deliveries import Delivery
+    from tracker.ingest.building import RunFiles
 
 # Another machine's writer counts as dead after this long. NFS may cache file times for a minute.
 SILENCE_S = 120
 # Its journal stays this much longer, in case it was only suspended or cut off.
 GRACE_S = 7 * 24 * 3600
+# A job that has not been restarted for this long is forgotten.
+JOBS_KEPT_S = 120 * 24 * 3600
 RECEIPT = "taken-in.json"
 RUNS_PER_TRANSACTION = 1000
 _TAIL_BYTES = 4096
@@ -80,18 +83,18 @@ def _take_in(store: Store, writers: list[_Writer]) -> None:
     runs = sorted(by_run.values(), key=lambda run: run[0].header["at"])
     for first in range(0, len(runs), RUNS_PER_TRANSACTION):
         _store_runs(store, runs[first : first + RUNS_PER_TRANSACTION])
-    for job in (store.root / launch.FOLDER).glob("*"):
-        if time.time() - job.stat().st_mtime > GRACE_S:
-            shutil.rmtree(job, ignore_errors=True)
+    for folder, kept_s in [(launch.FOLDER, GRACE_S), (restarts.FOLDER, JOBS_KEPT_S)]:
+        for job in (store.root / folder).glob("*"):
+            if time.time() - job.stat().st_mtime > kept_s:
+                shutil.rmtree(job, ignore_errors=True)
 
 
 def _store_runs(store: Store, runs: list[list[_Writer]]) -> None:
-    from tracker.ingest.deliveries import deliver
+    from tracker.ingest.building import add_files
 
     try:
         if changed := [run for run in runs if any(writer.has_news for writer in run)]:
-            with store.staging() as scratch:
-                deliver(store, [_delivery(run, scratch) for run in changed])
+            add_files(store, list(map(_run_files, changed)))
     except (ValueError, TypeError, OverflowError, duckdb.DataError) as error:
         # One damaged journal must not hold back the others.
         if len(runs) == 1:
@@ -106,38 +109,27 @@ def _store_runs(store: Store, runs: list[list[_Writer]]) -> None:
             shutil.rmtree(writer.folder, ignore_errors=True)
         elif writer.has_news:
             (writer.folder / RECEIPT).write_text(json.dumps(writer.state))
+            share(writer.folder / RECEIPT)
 
 
-def _delivery(writers: list[_Writer], scratch: Path) -> "Delivery":
-    from tracker.ingest.deliveries import Delivery
+def _run_files(writers: list[_Writer]) -> "RunFiles":
+    from tracker.ingest.building import RunFiles
 
     files = {}
     for writer in writers:
-        path = _marked_running(writer.journal, scratch) if writer.is_alive else writer.journal
-        files[writer.journal.name] = path
+        if writer.has_news:
+            files[writer.journal.name] = writer.journal
         kept = writer.receipt.get("artifacts", {})
         for name, stamp in writer.artifacts.items():
             if kept.get(name) != stamp:
                 files[name] = writer.folder / name
     header = writers[0].header
     record = RunRecord(header["experiment"], header["name"], "start_run", header["run_id"])
-    return Delivery(record, files)
-
-
-def _marked_running(path: Path, scratch: Path) -> Path:
-    """A copy that says what the journal cannot: that it stops only because it is not yet over."""
-    copy = scratch / path.name
-    with path.open("rb") as source, copy.open("wb") as target:
-        for line in source:
-            if not line.endswith(b"\n"):
-                break
-            target.write(line)
-        target.write(journal.line("running", time.time_ns()))
-    return copy
+    return RunFiles(record, files, running=frozenset(w.journal.name for w in writers if w.is_alive))
 
 
 def _warn_of_damage(path: Path, error: Exception) -> None:
-    log.warning("%s cannot be taken in (%s). Mend it, or move its folder away.", path, error)
+    log.warning("%s cannot be ingested (%s). Fix it, or move its folder away.", path, error)
 
 
 def _writers(store: Store) -> list[_Writer]:

@@ -3,7 +3,8 @@
 import posixpath
 import re
 
-from tracker.ingest.parts import Part
+from tracker.ingest.launches import in_launch_order
+from tracker.ingest.run_files import RunFile
 
 _ENDINGS = re.compile(
     r"(\.pt)?(\.trace)?(\.(jsonl?|ndjson|txt|log|out|err|[ct]sv|pfw))?(\.(gz|zst|bz2|xz))?$",
@@ -11,15 +12,20 @@ _ENDINGS = re.compile(
 )
 
 
-def run_name(parts: list[Part]) -> str:
-    """The name that a reader chose, else the only file's, else the folder's."""
-    files = [part for part in parts if part.role != "context"] or parts
-    chosen = next((part.about.name for part in files if part.about.name), None)
-    if chosen and all(part.role != "monitor" for part in files):
-        return chosen
-    if len(files) == 1 and not (files[0].role == "log" and files[0].about.job):
-        return stem(files[0].file_name)
-    return posixpath.basename(common_folder([part.folder for part in files])) or "run"
+def run_name(files: list[RunFile]) -> str:
+    """The name that a reader chose, else the only file's or first launch's, else the folder's."""
+    own = [file for file in files if file.role != "context"] or files
+    folders = {file.folder for file in own}
+    chosen = [f.about for f in own if f.about.name and (f.about.run_key or len(folders) == 1)]
+    if chosen and all(file.role != "monitor" or file.about.name for file in own):
+        return min(chosen, key=lambda about: not about.run_key).name or ""
+    is_one_format = len({file.about.format for file in own}) == len(folders) == 1
+    are_launches = all(f.role == "log" and not f.about.job and f.about.rank is None for f in own)
+    if (len(own) == 1 and own[0].role != "log") or (is_one_format and are_launches):
+        return stem(in_launch_order(own)[0].file_name)
+    if len(own) == 1 and not own[0].about.job:
+        return stem(own[0].file_name)
+    return posixpath.basename(common_folder(list(folders))) or "run"
 
 
 def told_apart(name: str, folders: list[str]) -> list[str]:
@@ -36,13 +42,22 @@ def stem(file_name: str) -> str:
     return _ENDINGS.sub("", file_name, count=1) or file_name
 
 
-def names_within_run(parts: list[Part]) -> dict[str, str]:
-    """Each file's path below the folder that all of them share."""
-    shared = common_folder([posixpath.dirname(part.path) for part in parts])
-    return {part.path: part.path.removeprefix(shared).lstrip("/") for part in parts}
+def name_files(files: list[RunFile], *, are_named: bool) -> None:
+    """Name files by their paths below the folder that they share. A late one can change that."""
+    unnamed = [file for file in files if not (are_named and file.name)]
+    shared = common_folder([posixpath.dirname(file.path) for file in unnamed] or [""])
+    for file in unnamed:
+        file.name = file.path.removeprefix(shared).lstrip("/")
+    # A requeued job may write over its own log, and both are kept.
+    contents: dict[str | None, list[object]] = {}
+    for file in sorted(files, key=lambda file: -file.added_ns):
+        alike = contents.setdefault(file.name, [])
+        alike += [file.copy.pieces] * (file.copy.pieces not in alike)
+        if earlier := alike.index(file.copy.pieces):
+            file.name = f"{file.name}.{earlier}"
 
 
 def common_folder(folders: list[str]) -> str:
     # The added slash lets local paths compare with `host:/path`.
-    shared = posixpath.commonpath([f"/{folder}" for folder in folders])
+    shared = posixpath.commonpath([f"/{folder}" for folder in set(folders)])
     return shared if folders[0].startswith("/") else shared[1:]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
 from tracker.errors import UsageError, require_utf8
-from tracker.ingest.names import compile_name_pattern
-from tracker.ingest.zones import parse_timezone
+from tracker.ingest.name_params import compile_name_pattern
+from tracker.ingest.run_files import RunFile
+from tracker.ingest.zones import offset_at, parse_timezone
 from tracker.records import NS_PER_S, Facts
 from tracker.results import plain
 from tracker.store.edits import require_sensible
@@ -31,8 +32,11 @@ class IngestOptions:
     cluster: str | None = None
     started_at: str | datetime | None = None
     name_pattern: str | None = None
+    into: str | None = None
 
     def __post_init__(self) -> None:
+        if self.into is not None and (self.run is not None or not self.into.strip()):
+            raise UsageError("--into takes a stored run, and keeps its name. Leave --run out.")
         require_sensible(self.experiment, self.run, self.facts())
         require_utf8(self.instance, self.cluster, self.name_pattern)
         if self.timezone:
@@ -44,7 +48,8 @@ class IngestOptions:
     def given(self) -> dict[str, Any]:
         """The options that were set, as they are stored with a run's sources."""
         options = {name: value for name, value in vars(self).items() if value not in (None, {})}
-        del options["experiment"]
+        for name in ("experiment", "into"):
+            options.pop(name, None)
         return dict(plain(options))
 
     def changed_from(self, earlier: dict[str, Any]) -> IngestOptions:
@@ -61,6 +66,16 @@ class IngestOptions:
             instance_count=self.instance_count,
             spot=self.spot,
             cluster=self.cluster,
+        )
+
+    def in_zone(self, file: RunFile) -> RunFile:
+        """The file with its first and last moment in UTC, where its zone has been given."""
+        zone = file.options.get("timezone") or self.timezone
+        if not (zone and file.metadata and file.about.clock == "local" and file.about.is_dated):
+            return file
+        first, last = (at - offset_at(at, parse_timezone(zone)) for at in file.about.extent)
+        return replace(
+            file, metadata=replace(file.about, clock="utc", first_ns=first, last_ns=last)
         )
 
     def started_ns(self) -> int | None:

@@ -46,9 +46,9 @@ def ingest_paths(
     if files or local:
         summary += ingest(files)
     for folder in warehouses:
-        from tracker.ingest.merging import merge_warehouse
+        from tracker.store.pooling import merge_warehouse
 
-        summary += merge_warehouse(store, Store(folder), scheduled=scheduled)
+        summary += IngestSummary(*merge_warehouse(store, Store(folder), scheduled=scheduled))
     return summary
 
 

@@ -1,16 +1,25 @@
-"""`tracker ingest`: survey the files, stage those that need reading, and commit."""
+"""`tracker ingest`: survey the files, stage those that need reading, and commit them."""
 
-import contextlib
+import posixpath
+import time
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from tracker.ingest import history
+from tracker.ingest import stored
+from tracker.ingest.building import RunBuilder
 from tracker.ingest.commit import Commit
-from tracker.ingest.files import FoundFile
+from tracker.ingest.deletions import Deletions
+from tracker.ingest.files import FoundFile, with_extracts
+from tracker.ingest.folders import folder_of, job_folders
+from tracker.ingest.matching import digest, versions_by_path
+from tracker.ingest.naming import common_folder
 from tracker.ingest.options import IngestOptions
+from tracker.ingest.reading import readers_edition
+from tracker.ingest.run_files import RunFile
+from tracker.ingest.seen import Seen
 from tracker.ingest.staging import Batch, StagedFile, Stager, StagingArea, in_batches, stage_here
-from tracker.ingest.summary import IngestSummary
-from tracker.ingest.workbench import Workbench
-from tracker.records import Row
+from tracker.ingest.summary import IngestSummary, explain_skipped
+from tracker.ingest.zones import HOUR_NS
 from tracker.store import Store
 
 
@@ -18,9 +27,14 @@ from tracker.store import Store
 class Survey:
     """Which files need reading."""
 
-    batches: list[Batch]
-    unchanged: list[StagedFile]
-    remembered: dict[str, Row] = field(default_factory=dict)
+    batches: list[Batch] = field(default_factory=list)
+    unchanged: list[StagedFile] = field(default_factory=list)
+    # As `Seen` has them, and that cache with its place.
+    unrelated: list[str] = field(default_factory=list)
+    idle: list[StagedFile] = field(default_factory=list)
+    seen: Seen = field(default_factory=Seen)
+    last_seen: Seen = field(default_factory=Seen)
+    seen_path: Path | None = None
 
 
 def ingest(
@@ -33,31 +47,48 @@ def ingest(
 ) -> IngestSummary:
     """A scheduled pass trusts a file's size and time, and leaves deleted runs deleted."""
     with store.staging() as folder:
-        area = StagingArea(folder, store.settings())
+        area = StagingArea(folder, store.settings(), store.layout)
         found = survey(store, files, options, scheduled=scheduled)
-        staged = stage(found.batches, area)
-        return finish(store, found, staged, area, options, scheduled=scheduled)
+        return finish(store, found, stage(found.batches, area), area, options, scheduled=scheduled)
 
 
 def survey(
     store: Store, files: list[FoundFile], options: IngestOptions, *, scheduled: bool = False
 ) -> Survey:
-    seen = history.last_seen(store, options.experiment, files)
-    to_read, unchanged = [], []
+    if remote := [file for file in files if not file.path.startswith("/")]:
+        files = [file for file in files if file.path.startswith("/")] + with_extracts(remote)
+    found = Survey()
+    if scheduled and files:
+        shared = common_folder([posixpath.dirname(file.path) for file in (files[0], files[-1])])
+        key = digest(repr(options), shared, readers_edition(store.settings()))
+        found.seen_path = store.layout.seen / key[:32]
+        found.last_seen = Seen.load(found.seen_path)
+    others = []
     for file in files:
-        now = StagedFile(file)
-        with contextlib.suppress(OSError):  # staging reports it
-            status = file.location.stat()
-            now = StagedFile(file, status.st_size, status.st_mtime_ns)
-        before = seen.get(file.path)
-        if before is None or before.bytes != now.bytes:
-            to_read.append(now)
-        elif scheduled and before.modified_ns == now.modified_ns != 0:
-            unchanged.append(before)
+        if scheduled and (stamp := file.stamp) in found.last_seen.unrelated:
+            found.seen.unrelated.add(stamp)
+            found.unrelated.append(file.path)
         else:
-            to_read.append(before)
-    remembered = {path: history.seen_row(file) for path, file in seen.items()}
-    return Survey(in_batches(to_read), unchanged, remembered)
+            others.append(file)
+
+    held = stored.files_at(store, options.experiment, [file.path for file in others])
+    failures = {file.path: file.failure for file in held if file.failure and not file.run_id}
+    versions = _latest_versions(held)
+    deletions = Deletions(store, options.experiment) if others and not scheduled else None
+    to_read = []
+    for file in others:
+        # By hand, a file is read for the sake of a run in it that was deleted.
+        own = [] if deletions and deletions.at(file.path) else versions.get(file.path, [])
+        staged = StagedFile(file, own, is_trusted=scheduled)
+        if scheduled and file.stamp in found.last_seen.idle:
+            found.idle.append(StagedFile(file, failure=failures.get(file.path)))
+        elif scheduled and own and own[0].stamp == file.stamp and not _has_settled(own[0]):
+            staged.copy = own[0].copy
+            found.unchanged.append(staged)
+        else:
+            to_read.append(staged)
+    found.batches = in_batches(to_read)
+    return found
 
 
 def finish(
@@ -69,10 +100,61 @@ def finish(
     *,
     scheduled: bool = False,
 ) -> IngestSummary:
-    files = found.unchanged + staged
-    news = [
-        file for file in staged if history.seen_row(file) != found.remembered.get(file.file.path)
-    ]
-    with store.deciding():
-        commit = Commit(Workbench(store, area, files), options, files)
-        return commit.run(news, scheduled=scheduled)
+    changed = {_job_folder(file) for file in staged if file.found}
+    woken = [file for file in found.idle if not file.failure and _job_folder(file) in changed]
+    asleep = [file for file in found.idle if file.failure or _job_folder(file) not in changed]
+    with store.ingest_lock():
+        files = found.unchanged + _up_to_date(
+            store, staged + woken, area, options.experiment, woken
+        )
+        commit = Commit(RunBuilder(store, area), options, files, scheduled=scheduled)
+        summary = commit.run()
+    summary.failed |= {file.file.path: file.failure for file in asleep if file.failure}
+    if not scheduled:
+        explain_skipped(summary, [file.file.path for file in files if not file.found])
+    summary.skipped += [file.file.path for file in asleep if not file.failure] + found.unrelated
+
+    found.seen.idle.update(file.file.stamp for file in asleep)
+    for file in files:
+        if not (file.copy or file.failure):
+            found.seen.unrelated.add(file.file.stamp)
+        elif file.copy and file.file.path not in commit.stored_paths:
+            is_idle = file.found or file.failure
+            (found.seen.idle if is_idle else found.seen.unrelated).add(file.file.stamp)
+    if found.seen_path and found.seen != found.last_seen:
+        found.seen.save(found.seen_path)
+    return summary
+
+
+def _up_to_date(
+    store: Store,
+    staged: list[StagedFile],
+    area: StagingArea,
+    experiment: str,
+    unread: list[StagedFile],
+) -> list[StagedFile]:
+    """Stage again what leans on stored rows that another command has changed since the survey."""
+    leaning = [file for file in staged if file.stored and (file.has_grown or file.is_unchanged)]
+    now = _latest_versions(stored.files_at(store, experiment, [each.file.path for each in leaning]))
+    stale = list(unread)
+    for file in leaning:
+        current = now.get(file.file.path, [])
+        if [(f.copy, f.saved) for f in current] != [(f.copy, f.saved) for f in file.stored]:
+            file.stored = current
+            stale.append(file)
+    again = {file.file.path: file for file in stage_here(in_batches(stale), area)} if stale else {}
+    return [again.get(file.file.path, file) for file in staged]
+
+
+def _latest_versions(held: list[RunFile]) -> dict[str, list[RunFile]]:
+    versions = versions_by_path(file for file in held if file.metadata)
+    return {path: list({f.index: f for f in each[-1]}.values()) for path, each in versions.items()}
+
+
+def _has_settled(file: RunFile) -> bool:
+    """Whether a long file has stopped growing, and is yet to be hashed whole."""
+    return file.copy.sha256 is None and time.time_ns() - file.modified_ns > HOUR_NS
+
+
+def _job_folder(file: StagedFile) -> str:
+    return job_folders(folder_of(file.file.path).removesuffix("/.hydra"))[-1]

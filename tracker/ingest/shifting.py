@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from datetime import tzinfo
+from typing import Any
 
 from tracker.ingest.zones import DAY_NS, HOUR_NS, Stretch, offset_at, series_to_utc
 from tracker.readers import Reading
 from tracker.records import NS_PER_S, Rows
+from tracker.series import Series, with_column
 
 Times = list[int | None]
 
@@ -20,8 +22,15 @@ def convert_to_utc(reading: Reading, zone: tzinfo, local: Stretch) -> None:
 
 
 def shift(reading: Reading, ns: int) -> None:
+    def shift_column(times: Any) -> Any:
+        import pyarrow.compute as pc
+
+        return pc.add(times.cast("int64"), ns)
+
     if ns:
-        _rewrite(reading, lambda times: [None if at is None else at + ns for at in times], ns)
+        _rewrite(
+            reading, str(ns), lambda ts: [t if t is None else t + ns for t in ts], shift_column, ns
+        )
 
 
 def _convert_across_a_change(reading: Reading, zone: tzinfo, local: Stretch) -> None:
@@ -30,38 +39,51 @@ def _convert_across_a_change(reading: Reading, zone: tzinfo, local: Stretch) -> 
 
     def convert(times: Times) -> Times:
         converted = series_to_utc(times, zone)
-        moments.extend(moment for moment in converted if moment is not None)
+        known = [moment for moment in converted if moment is not None]
+        moments.extend([min(known), max(known)] if known else [])
         return converted
 
-    if reading.role == "monitor" and reading.tables:
+    def convert_column(times: Any) -> Any:
+        import pyarrow as pa
+
+        return pa.array(convert(times.to_pylist()), pa.int64())
+
+    is_whole = not any(isinstance(rows, Series) for rows in reading.tables.values())
+    if reading.role == "monitor" and reading.tables and is_whole:
         # Its ends come from its rows: only their order tells a repeated hour's passes apart.
         reading.first_ns = reading.last_ns = None
-    _rewrite(reading, convert, -offset_at(local.first_ns, zone))
+    _rewrite(reading, str(zone), convert, convert_column, -offset_at(local.first_ns, zone))
     reading.first_ns, reading.last_ns = min(moments), max(moments)
     wall_s = (local.last_ns - local.first_ns) / NS_PER_S
     if abs((reading.facts.duration_s or -1) - wall_s) < 1:
         reading.facts.duration_s = (reading.last_ns - reading.first_ns) / NS_PER_S
 
 
-def _rewrite(reading: Reading, convert: Callable[[Times], Times], bulk_shift_ns: int) -> None:
-    reading.tables = {name: _rewritten(rows, convert) for name, rows in reading.tables.items()}
+def _rewrite(
+    reading: Reading,
+    label: str,
+    convert: Callable[[Times], Times],
+    convert_column: Callable[[Any], Any],
+    bulk_shift_ns: int,
+) -> None:
+    def rewritten(rows: Rows) -> Rows:
+        if isinstance(rows, list):
+            for name in {name for row in rows for name in row if name.endswith("_at")}:
+                for row, at in zip(rows, convert([row.get(name) for row in rows]), strict=True):
+                    row[name] = at
+            return rows
+        for name in (name for name in rows.column_names if name.endswith("_at")):
+            rows = with_column(rows, name, convert_column(rows[name]))
+        return rows
+
+    for table, rows in reading.tables.items():
+        if isinstance(rows, Series):
+            rows.convert(label, rewritten)
+        else:
+            reading.tables[table] = rewritten(rows)
     (reading.first_ns,) = convert([reading.first_ns])
     (reading.last_ns,) = convert([reading.last_ns])
+    (reading.submitted_ns,) = convert([reading.submitted_ns])
     (reading.facts.started_at,) = convert([reading.facts.started_at])
     for bulk in reading.bulk:
         bulk.offset_ns += bulk_shift_ns
-
-
-def _rewritten(rows: Rows, convert: Callable[[Times], Times]) -> Rows:
-    if isinstance(rows, list):
-        for name in {name for row in rows for name in row if name.endswith("_at")}:
-            for row, moment in zip(rows, convert([row.get(name) for row in rows]), strict=True):
-                row[name] = moment
-        return rows
-    import pyarrow as pa
-
-    for position, name in enumerate(rows.column_names):
-        if name.endswith("_at"):
-            moments = pa.array(convert(rows[name].to_pylist()), pa.int64())
-            rows = rows.set_column(position, name, moments)
-    return rows

@@ -1,8 +1,7 @@
-"""Reading files and copying them, outside any lock. Workers on other machines can do this."""
+"""Copying and reading files, outside any lock. Workers on other machines can do this."""
 
 import logging
 import os
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -11,50 +10,73 @@ from typing import Any, TypeAlias
 
 import duckdb
 
+from tracker.bulk import new_file
 from tracker.errors import BadFileError, TrackerError
-from tracker.ingest.files import FoundFile
-from tracker.ingest.parts import Outline, Part
+from tracker.ingest import reading
+from tracker.ingest.files import FoundFile, reader_fault, unreadable
+from tracker.ingest.reading import Described
+from tracker.ingest.run_files import RunFile
 from tracker.progress import progress
-from tracker.readers import Reading, SourceFile, all_readers
+from tracker.readers import SourceFile, all_readers, recognises
+from tracker.readers.source import CUT_OFF
 from tracker.store import kept
-from tracker.store.durable import sha256_of
+from tracker.store.kept import Copy
+from tracker.store.layout import Layout
 
 log = logging.getLogger(__name__)
 
 # Each trace in flight holds its own buffers, so this bounds memory.
 THREADS_AT_MOST = 4
 BATCH_BYTES = 4 * 2**20
-BATCH_FILES = 200
+BATCH_FILES = 500
+# A growing file is hashed whole on every pass up to this size, and past it once it has settled.
+HASHED_BYTES_AT_MOST = 2**23
 
 
 @dataclass(frozen=True)
 class StagingArea:
     folder: Path
     settings: Mapping[str, Any]
+    layout: Layout
 
 
 @dataclass
 class StagedFile:
-    """A file as it was found. With no outlines and no failure, it is of no kind that we know."""
+    """A file as it was found. With no copy and no failure, it is of no kind that we know."""
 
     file: FoundFile
-    bytes: int = 0
-    modified_ns: int = 0
-    sha256: str | None = None
+    # What the warehouse holds of this path: a row for each reading of its latest content.
+    stored: list[RunFile] = field(default_factory=list)
+    # That it was only added to is taken from the two ends of what is stored.
+    is_trusted: bool = False
+    copy: Copy | None = None
     failure: str | None = None
-    outlines: list[Outline] = field(default_factory=list)
-    # These two are absent when the file was as last seen, and so was not read.
-    readings: list[Reading] | None = None
-    copy: Path | None = None
+    # None if the file was not read, being the one that is stored.
+    found: list[Described] | None = None
+    has_grown: bool = False
 
-    def parts(self) -> list[Part]:
+    @property
+    def is_unchanged(self) -> bool:
+        return bool(self.stored) and self.found is None and not self.failure
+
+    def run_files(self, edition: str) -> list[RunFile]:
+        """One for each reading or, if there is none, one that is only kept."""
+        copy = self.copy or Copy((), None)
+        kept_only = RunFile(self.file.path, 0, copy, self.file.modified_ns, None, self.file.stamp)
+        kept_only.is_new, kept_only.failure = True, self.failure
+        if not self.found:
+            return [kept_only]
+        is_saved = reading.is_worth_saving(self.found, copy.bytes)
         return [
-            replace(self.as_kept_part(), index=index, outline=outline)
-            for index, outline in enumerate(self.outlines)
+            replace(
+                kept_only,
+                index=index,
+                metadata=each.metadata,
+                reading=each.reading,
+                saved=reading.to_json(each.reading, edition) if is_saved else None,
+            )
+            for index, each in enumerate(self.found)
         ]
-
-    def as_kept_part(self) -> Part:
-        return Part(self.file.path, 0, self.sha256 or "", self.bytes, self.modified_ns, None)
 
 
 Batch: TypeAlias = list[StagedFile]
@@ -65,12 +87,12 @@ def in_batches(files: Sequence[StagedFile]) -> list[Batch]:
     """Small files go together, since a task costs more than reading one."""
     batches: list[Batch] = []
     size = 0
-    for file in files:
-        if not batches or size + file.bytes > BATCH_BYTES or len(batches[-1]) == BATCH_FILES:
+    for staged in files:
+        if not batches or size + staged.file.bytes > BATCH_BYTES or len(batches[-1]) == BATCH_FILES:
             batches.append([])
             size = 0
-        batches[-1].append(file)
-        size += file.bytes
+        batches[-1].append(staged)
+        size += staged.file.bytes
     return batches
 
 
@@ -86,94 +108,147 @@ def stage_here(batches: Sequence[Batch], area: StagingArea) -> list[StagedFile]:
 
 
 def stage_batch(batch: Batch, area: StagingArea) -> list[StagedFile]:
-    return [stage_file(file, area) for file in batch]
+    results = [StagedFile(each.file, each.stored, each.is_trusted) for each in batch]
+    to_read = [(each, source) for each in results if (source := _copy(each, area))]
+    together = _read_together([source for each, source in to_read if not each.has_grown])
+    for staged, source in to_read:
+        _read_steadily(staged, source, area, together.get(id(source)))
+    return results
 
 
-def stage_file(last_seen: StagedFile, area: StagingArea) -> StagedFile:
-    """`last_seen` has a hash only if this path was read before."""
-    file = last_seen.file
+def read_kept(staged: StagedFile, area: StagingArea) -> None:
+    """Read a file from its copy."""
+    assert staged.copy
+    restored = new_file(area.folder, ".restored")
     try:
-        before = file.location.stat()
-        staged = StagedFile(file, before.st_size, before.st_mtime_ns)
-        if last_seen.sha256 and last_seen.sha256 == sha256_of(file.location):
-            return replace(last_seen, modified_ns=staged.modified_ns)
-        if not _may_be_known(file, area):
-            return staged
-    except OSError as error:
-        # With no time, it matches nothing at the next pass and is tried again.
-        return StagedFile(file, failure=f"{error.strerror}. Check that you can read it.")
-
-    copy = kept.make_copy(file.location, area.folder)
-    staged.sha256, staged.bytes, staged.copy = copy.sha256, copy.bytes, copy.location
-    try:
-        read_into(staged, file.location, area)
-        after = file.location.stat()
-        is_steady = (after.st_size, after.st_ctime_ns) == (copy.bytes, before.st_ctime_ns)
-    except FileNotFoundError:
-        is_steady = False
-    if not is_steady:
-        # The rows must be those of the copy that is kept.
-        read_kept(staged, copy.location, area)
-    return staged
-
-
-def read_kept(staged: StagedFile, copy: Path, area: StagingArea) -> None:
-    restored = area.folder / uuid.uuid4().hex
-    try:
-        kept.restore(copy, staged.sha256 or "", restored)
-        read_into(staged, restored, area)
+        staged.has_grown, had_grown = False, staged.has_grown
+        read_into(staged, _source(staged.file, staged.copy.restore(area.layout, restored), area))
+        staged.has_grown = had_grown
     finally:
         restored.unlink(missing_ok=True)
 
 
-def read_into(staged: StagedFile, location: Path, area: StagingArea) -> None:
+def read_into(staged: StagedFile, source: SourceFile) -> None:
     """A fault of the file's becomes its failure. The machine's, like a full disk, is raised."""
-    staged.readings, staged.failure = [], None
+    staged.found, staged.failure = [], None
     try:
-        staged.readings = _read(_source(staged.file, location, area))
-    except BadFileError as error:
-        staged.failure = str(error)
+        if staged.copy and not source.is_compressed:
+            source.size = staged.copy.bytes
+        continued = reading.read_on(source, staged.stored) if staged.has_grown else None
+        found = continued or reading.read_file(source)
+        if found and staged.copy and reading.is_worth_saving(found, staged.copy.bytes):
+            for each in found:
+                reading.make_long(each.reading, source)
+        staged.found = found
+    except EOFError:
+        staged.failure = CUT_OFF
     except Exception as error:
-        if _is_damaged_archive(error):
-            staged.failure = f"It cannot be decompressed ({error}). Copy it again from its source."
-        elif isinstance(error, TrackerError | OSError | MemoryError | duckdb.IOException):
+        is_the_machines = isinstance(
+            error, TrackerError | OSError | MemoryError | duckdb.IOException
+        )
+        if is_the_machines and not isinstance(error, BadFileError):
             raise
+        log.debug("A reader failed on %s", staged.file.path, exc_info=True)
+        staged.failure = reader_fault(error)
+
+
+def _copy(staged: StagedFile, area: StagingArea) -> SourceFile | None:
+    """Keep what is new in a file that a reader may know. Returns it if it has to be read."""
+    file, location = staged.file, staged.file.location
+    earlier = staged.stored[0].copy if staged.stored else None
+    staged.failure = file.failure
+    if staged.failure or (
+        file.write and not _extract(staged, location := new_file(area.folder, ".extract"))
+    ):
+        return None
+    try:
+        size = location.stat().st_size
+        is_trusted = staged.is_trusted and earlier is not None and size > earlier.bytes
+        if earlier and kept.starts_with(location, earlier, trusting=is_trusted and not file.write):
+            if size == earlier.bytes:
+                staged.copy = kept.with_sha256(earlier, location)
+                return None
+            staged.has_grown = True
+        source = _source(file, location, area)
+        if not (staged.has_grown or _may_be_known(source, file.named)):
+            staged.stored = []
+            return None
+    except OSError as error:
+        staged.failure = unreadable(error)
+        return None
+    if earlier and staged.has_grown:
+        staged.copy = kept.extended(earlier, location, area.folder)
+        if size <= HASHED_BYTES_AT_MOST or not staged.is_trusted:
+            staged.copy = kept.with_sha256(staged.copy, location)
+    else:
+        staged.copy = kept.make_copy(location, area.folder)
+    return source
+
+
+def _extract(staged: StagedFile, location: Path) -> bool:
+    assert staged.file.write
+    try:
+        staged.file.write(location)
+    except OSError as error:
+        staged.failure = unreadable(error)
+    except Exception as error:
+        staged.failure = reader_fault(error)
+    return not staged.failure
+
+
+def _read_steadily(
+    staged: StagedFile, source: SourceFile, area: StagingArea, found: list[Described] | None
+) -> None:
+    """The rows must be those of the copy that is kept, though the file may be changing."""
+    assert staged.copy
+    try:
+        if found:
+            staged.found = found
         else:
-            log.debug("A reader failed on %s", staged.file.path, exc_info=True)
-            staged.failure = (
-                f"It is not laid out as its format should be ({type(error).__name__}: "
-                f"{error!s:.200}). If the file is sound, please report this."
-            )
-    staged.outlines = list(map(Outline.of, staged.readings))
+            read_into(staged, source)
+        status = source.location.stat()
+        is_steady = (status.st_size, status.st_mtime_ns) == (
+            staged.copy.bytes,
+            staged.file.modified_ns,
+        )
+        # A reader that gives bookmarks reads no further than the copy goes.
+        if not is_steady and source.size and staged.found and staged.found[-1].reading.bookmark:
+            is_steady = kept.starts_with(source.location, staged.copy, trusting=True)
+    except FileNotFoundError:
+        is_steady = False
+    if staged.file.write:
+        source.location.unlink()
+    elif not is_steady:
+        read_kept(staged, area)
 
 
-def _read(source: SourceFile) -> list[Reading]:
-    for reader in all_readers():
-        if reader.recognises(source) and (readings := reader.read(source)):
-            for reading in readings:
-                reading.format = reading.format or reader.format
-            return readings
-    return []
-
-
-def _may_be_known(file: FoundFile, area: StagingArea) -> bool:
-    """Hidden files are editors' and copiers' companions, or transfers in progress."""
-    if file.location.name.startswith(".") and not file.named:
-        return False
-    source = _source(file, file.location, area)
+def _read_together(sources: list[SourceFile]) -> dict[int, list[Described]]:
+    """By each source's id. A file that makes any trouble is left to be read alone."""
+    found: dict[int, list[Described]] = {}
+    readers = all_readers()
+    last = max((place for place, reader in enumerate(readers) if reader.read_many), default=-1)
     try:
-        return bool(source.head) and any(reader.recognises(source) for reader in all_readers())
-    except Exception as error:
-        if isinstance(error, OSError) and not _is_damaged_archive(error):
-            raise
+        firsts = [next((r for r in readers[: last + 1] if recognises(r, s)), None) for s in sources]
+        for reader in readers:
+            own = [source for source, first in zip(sources, firsts, strict=True) if first is reader]
+            if reader.read_many and own[1:]:
+                for source, readings in zip(own, reader.read_many(own), strict=True):
+                    found[id(source)] = reading.described(reader, readings or [], source)
+    except Exception:
+        log.debug("Reading files together failed", exc_info=True)
+    return found
+
+
+def _may_be_known(source: SourceFile, is_named: bool) -> bool:
+    """Hidden files are editors' and copiers' companions, or transfers in progress."""
+    if source.path.name.startswith(".") and not is_named:
+        return False
+    try:
+        return bool(source.head) and any(recognises(reader, source) for reader in all_readers())
+    except OSError:
+        raise
+    except Exception:
         return True  # reading it will meet the same fault, and report it
-
-
-def _is_damaged_archive(error: Exception) -> bool:
-    # xopen picks its decompressors from those that are installed, so their classes are not known.
-    from_codec = type(error).__name__ in {"IsalError", "LZMAError", "ZstdError", "error"}
-    without_errno = isinstance(error, OSError) and error.errno is None
-    return from_codec or without_errno or isinstance(error, EOFError)
 
 
 def _source(file: FoundFile, location: Path, area: StagingArea) -> SourceFile:

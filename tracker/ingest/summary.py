@@ -1,6 +1,7 @@
 """What an ingest did."""
 
 import logging
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -10,6 +11,7 @@ from tracker.results import counted, first_few
 log = logging.getLogger(__name__)
 
 WARNINGS_SHOWN = 20
+_LOOKS_LIKE_A_LOG = re.compile(r"\.(log|out|err|[oe]\d+)(\.\w+)?$|/(std(out|err)|log)$", re.I)
 
 
 @dataclass
@@ -46,7 +48,7 @@ def report(records: list[RunRecord], failed: dict[str, str]) -> None:
         for warning in record.warnings:
             subjects[warning][record.name] = None
         for source in record.rows("sources"):
-            if source["message"] and source["path"] not in failed:
+            if source["message"] not in (None, *record.warnings) and source["path"] not in failed:
                 subjects[source["message"]][source["path"]] = None
     warnings = [f"{first_few(list(names), 3)}: {text}" for text, names in subjects.items()]
     for warning in warnings[:WARNINGS_SHOWN]:
@@ -55,3 +57,16 @@ def report(records: list[RunRecord], failed: dict[str, str]) -> None:
         log.warning("%d more warnings are in runs.warnings and sources.message.", len(more))
     for path, cause in failed.items():
         log.error("%s: %s", path, cause)
+
+
+def explain_skipped(summary: IngestSummary, unread: list[str]) -> None:
+    """Name skipped files that look like logs, and say so if no file gave a run."""
+    skipped = set(summary.skipped)
+    logs = [path for path in unread if path in skipped and _LOOKS_LIKE_A_LOG.search(path)]
+    advice = "To read a log of your own, describe its lines under [[log_formats]] in settings.toml."
+    if summary.skipped and not (summary.added or summary.updated or summary.unchanged):
+        log.warning(
+            "No run was found. Skipped: %s. %s", first_few(logs or summary.skipped, 3), advice
+        )
+    elif logs:
+        log.warning("These look like logs, and were skipped: %s. %s", first_few(logs, 3), advice)

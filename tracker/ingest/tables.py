@@ -1,137 +1,173 @@
-"""Merging the rows of a run's files, so that what several of them tell counts once."""
+"""Each attempt's epochs, phases, steps and metrics, each from one of the files that give them."""
 
-from collections import defaultdict
-from typing import TypeAlias
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from tracker.ingest.curves import curves_in, is_same_curve, opening_losses, share_a_loss
-from tracker.ingest.precedence import strongest
-from tracker.readers import Reading
-from tracker.records import Row, Rows, RunRecord, as_dicts
+from tracker import series
+from tracker.bulk import new_file
+from tracker.ingest.attempts import Attempt, reading_of
+from tracker.ingest.launches import ranges, share_steps
+from tracker.ingest.run_files import RunFile
+from tracker.records import BulkFile, RunRecord, as_dicts
+from tracker.series import Series
 
-# The files of one format, or of one trainer, which number epochs and steps alike.
-Account: TypeAlias = list[Reading]
-
-# Tables that several files may each give in full, and the column that tells their rows apart.
-_KEYS = {"epochs": "epoch", "phases": "started_at", "logged_steps": "step"}
-
-
-def merge_tables(record: RunRecord, readings: list[Reading]) -> None:
-    """`readings` come strongest first."""
-    for table in dict.fromkeys(name for reading in readings for name in reading.tables):
-        givers = [reading for reading in readings if len(reading.tables.get(table, ()))]
-        if table in _KEYS and len(givers) > 1:
-            givers = _without_retellings(record, table, strongest(givers))
-            merged: list[Rows] = [_one_row_per_key(record, table, givers)]
-        elif table == "metrics":
-            merged = _one_curve_per_name(_accounts(givers))
-        else:
-            merged = [giver.tables[table] for giver in givers]
-        for rows in merged:
-            record.add(table, rows)
-    record.bulk += [file for reading in readings for file in reading.bulk]
+# A file that covers less than this share of the steps of another gives way to it.
+COVERED_AT_LEAST = 0.9
+_ONE_SOURCE = ("epochs", "phases", "logged_steps", "metrics")
 
 
-def _accounts(readings: list[Reading]) -> list[Account]:
-    """One that times its epochs leads, so that metrics carry the epoch numbers that are kept."""
-    accounts = defaultdict(list)
-    for reading in readings:
-        accounts[reading.job or reading.format].append(reading)
-    return sorted(accounts.values(), key=lambda account: -_count(account, "epochs")[0])
-
-
-def _rows(account: Account, table: str) -> list[Row]:
-    return [row for reading in account for row in as_dicts(reading.tables.get(table, []))]
-
-
-def _count(account: Account, table: str) -> tuple[int, int]:
-    """The timed rows, and all rows."""
-    rows = _rows(account, table)
-    return sum(row.get("duration_s") is not None for row in rows), len(rows)
-
-
-def _without_retellings(record: RunRecord, table: str, givers: list[Reading]) -> list[Reading]:
-    """One format tells each stretch of training: Keras prints from epoch 1 but saves from 0."""
-    accounts = _accounts(givers)
-    if len(accounts) == 1:
-        return givers
-    kept: list[Account] = []
-    for account in sorted(accounts, key=lambda account: _count(account, table), reverse=True):
-        fuller = next((other for other in kept if _tell_one_stretch(table, account, other)), None)
-        if fuller is None:
-            kept.append(account)
-        elif table == "epochs" and _may_tell_more(account, fuller):
-            record.warnings.append(
-                f"The epochs of its {account[0].format} log are left out, since they overlap its "
-                f"{fuller[0].format} log's, but may hold more. Ingest it alone to keep them."
+def add_tables(
+    record: RunRecord, attempts: list[Attempt], others: list[RunFile], scratch: Path
+) -> None:
+    attempts = attempts or [Attempt()]
+    counted: Counter[tuple[int | None, str]] = Counter()
+    for number, attempt in enumerate(attempts, 1):
+        later = attempts[number:]
+        cuts = {
+            f"abandoned_from_{unit}": min(
+                (first for each in later if (first := each.first(f"first_{unit}")) is not None),
+                default=None,
             )
-    chosen = {id(reading) for account in kept for reading in account}
-    return [giver for giver in givers if id(giver) in chosen]
+            for unit in ("step", "epoch")
+        }
+        files = _fullest_first(attempt.files) + attempt.spanning + ([] if later else others)
+        for file in files:
+            _carry_on_steps(file, counted)
+            for table, rows in reading_of(file).tables.items():
+                if table == "device_samples":
+                    record.add_series(_series(file, table), number)
+                elif table not in _ONE_SOURCE:
+                    record.add(table, rows)
+            record.bulk += [
+                _surviving(each, cuts["abandoned_from_step"], scratch)
+                for each in reading_of(file).bulk
+            ]
+        _add_metrics(record, _giving(files, "metrics"), number, cuts)
+        chosen = _one_source(timed := _giving(files, "logged_steps"))
+        for file in timed:
+            steps = _series(file, "logged_steps")
+            if file in chosen or steps.is_long:
+                record.add_series(
+                    steps, number, hidden_names=None if file in chosen else [], **cuts
+                )
+        _add_epochs(record, _giving(files, "epochs"), number, cuts["abandoned_from_epoch"])
+        for file in _giving(files, "phases")[:1]:
+            record.add("phases", reading_of(file).tables["phases"])
 
 
-def _tell_one_stretch(table: str, *pair: Account) -> bool:
-    keys = [{row.get(_KEYS[table]) for row in _rows(account, table)} for account in pair]
-    return bool(keys[0] & keys[1]) or _have_a_loss_in_common(*pair)
+def _add_epochs(record: RunRecord, files: list[RunFile], number: int, cut: float | None) -> None:
+    """A file that times its epochs comes before one that only counts them."""
+    rows = {file: as_dicts(reading_of(file).tables["epochs"]) for file in files}
+    files = sorted(files, key=lambda file: all(row.get("duration_s") is None for row in rows[file]))
+    chosen = [row for file in _one_source(files) for row in rows[file]]
+    own = [
+        {"attempt": number, "is_abandoned": cut is not None and row["epoch"] >= cut}
+        for row in chosen
+    ]
+    record.add("epochs", [row | more for row, more in zip(chosen, own, strict=True)])
+    record.warnings += [
+        f"Its epochs are those of its {files[0].about.format} log, though its {file.about.format} log has more."
+        for file in files
+        if len(rows[file]) > len(chosen)
+    ]
 
 
-def _may_tell_more(account: Account, kept: Account) -> bool:
-    """Equal epoch numbers alone prove nothing: a job may have resumed there."""
-    is_longer = len(_rows(account, "epochs")) > len(_rows(kept, "epochs"))
-    return is_longer or not _have_a_loss_in_common(account, kept)
+def _giving(files: list[RunFile], table: str) -> list[RunFile]:
+    return [file for file in files if len(reading_of(file).tables.get(table, ()))]
 
 
-def _have_a_loss_in_common(*pair: Account) -> bool:
-    losses = [opening_losses(r.tables.get("metrics", []) for r in account) for account in pair]
-    return share_a_loss(*losses, values=1)
+def _fullest_first(files: list[RunFile]) -> list[RunFile]:
+    """Files stay in their order of precedence, but one that was cut short comes after the rest."""
+    by_format = list({file.about.format: file for file in reversed(files)}.values())
+
+    def falls_short(file: RunFile) -> bool:
+        found = filter(None, (ranges(file.about, other.about) for other in by_format))
+        return any(b - a + 1 < COVERED_AT_LEAST * (d - c + 1) for a, b, c, d, _ in found)
+
+    return sorted(files, key=falls_short) if by_format[1:] else files
 
 
-def _one_row_per_key(record: RunRecord, table: str, givers: list[Reading]) -> list[Row]:
-    """A resumed job's logs add up. Where they overlap, the first or the lowest rank's counts."""
-    rows: list[Row] = []
-    in_file_order = givers[::-1]
-    for giver in sorted(in_file_order, key=lambda giver: giver.rank or 0):
-        taken = {row.get(_KEYS[table]): row for row in rows}
-        for row in as_dicts(giver.tables[table]):
-            earlier = taken.get(row.get(_KEYS[table]))
-            if earlier is None and not (giver.rank and table == "phases" and taken):
-                rows.append(row)
-            elif earlier != row and table == "epochs" and giver.rank is None:
-                record.warnings.append("Several logs give the same epochs. The first one's count.")
-    return rows
+def _one_source(files: list[RunFile]) -> list[RunFile]:
+    """The first file, and those of its format that tell of other steps."""
+    chosen = files[:1]
+    for file in files[1:]:
+        is_apart = all(share_steps(file.about, other.about) is False for other in chosen)
+        chosen += [file] * (is_apart and file.about.format == files[0].about.format)
+    return chosen
 
 
-def _one_curve_per_name(accounts: list[Account]) -> list[Rows]:
-    """Of curves with one name and the same values, the longest stays."""
-    tables = list(map(_metrics_of, accounts))
-    if len(tables) == 1:
-        return tables[0]
-    curves = list(map(curves_in, tables))
-
-    def is_retold(name: str, place: int) -> bool:
-        own = curves[place][name]
-        return any(
-            (len(other[name]), -at) > (len(own), -place) and is_same_curve(own, other[name])
-            for at, other in enumerate(curves)
-            if name in other
-        )
-
-    merged: list[Rows] = []
-    for place, table in enumerate(tables):
-        retold = {name for name in curves[place] if is_retold(name, place)}
-        for rows in table:
-            merged.append(
-                [r for r in as_dicts(rows) if r["name"] not in retold] if retold else rows
-            )
-    return merged
+def _add_metrics(
+    record: RunRecord, files: list[RunFile], number: int, cuts: dict[str, Any]
+) -> None:
+    has_ranks = len({file.about.rank for file in files} - {None}) > 1
+    given: dict[str, dict[object, RunFile]] = {}
+    for file in files:
+        about, own = file.about, _series(file, "metrics")
+        hidden = []
+        for name in own.names:
+            earlier = given.setdefault(name, {})
+            rivals = [earlier.get((about.format, about.rank)), next(iter(earlier.values()), None)]
+            if any(other and _gives_way(file, other) for other in rivals):
+                hidden.append(name)
+            else:
+                earlier.setdefault((about.format, about.rank), file)
+        if own.is_long or len(hidden) < len(own.names):
+            rank = about.rank if has_ranks else None
+            record.add_series(own, number, rank=rank, hidden_names=hidden or None, **cuts)
 
 
-def _metrics_of(account: Account) -> list[Rows]:
-    """A later checkpoint repeats the history of an earlier one."""
-    if len({reading.rank for reading in account}) == len(account):
-        return [reading.tables["metrics"] for reading in account]
-    rows: list[Row] = []
-    earlier: set[str] = set()
-    for reading in account[::-1]:
-        keyed = [(repr(sorted(row.items())), row) for row in as_dicts(reading.tables["metrics"])]
-        rows += [row for key, row in keyed if key not in earlier]
-        earlier.update(key for key, _ in keyed)
-    return [rows]
+def _gives_way(file: RunFile, preferred: RunFile) -> bool:
+    """Whether a metric that two files have is one curve, told twice."""
+    one, other = file.about, preferred.about
+    if one.format != other.format:
+        return True
+    is_weaker = reading_of(file).authority < reading_of(preferred).authority
+    is_repeat = one.opening == other.opening and not one.run_key
+    return one.rank == other.rank and (is_repeat or (is_weaker and bool(share_steps(one, other))))
+
+
+def _series(file: RunFile, table: str) -> Series:
+    tables = reading_of(file).tables
+    if not isinstance(rows := tables[table], Series):
+        tables[table] = Series(table)
+        tables[table].add(rows)  # type: ignore[union-attr]
+    return tables[table]  # type: ignore[return-value]
+
+
+def _carry_on_steps(file: RunFile, counted: Counter[tuple[int | None, str]]) -> None:
+    """Steps that a script left to be counted go on from where its last attempt stopped."""
+    own = reading_of(file).automatic_steps or {}
+    offsets = {name: before for name in own if (before := counted[file.about.rank, name])}
+    counted.update({(file.about.rank, name): count for name, count in own.items()})
+    if offsets:
+        _series(file, "metrics").convert(f"steps {offsets}", _adding(offsets))
+
+
+def _adding(offsets: dict[str, int]) -> Callable[[Any], Any]:
+    def add(rows: Any) -> Any:
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        places = pc.index_in(rows["name"], pa.array(list(offsets)))
+        steps = pc.add(rows["step"], pa.array(list(offsets.values())).take(places).fill_null(0))
+        return series.with_column(rows, "step", steps)
+
+    return add
+
+
+def _surviving(file: BulkFile, cut: int | None, scratch: Path) -> BulkFile:
+    """A script's spans without those of the steps that a later attempt went back over."""
+    if cut is None or file.table != "spans":
+        return file
+    import pyarrow.compute as pc
+    import pyarrow.parquet as pq
+
+    spans = pq.ParquetFile(file.path).read()
+    path = new_file(scratch)
+    pq.write_table(
+        spans.filter(pc.less(spans["step"], cut).fill_null(True)), path, compression="zstd"
+    )
+    return replace(file, path=path)

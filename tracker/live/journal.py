@@ -10,9 +10,12 @@ import logging
 import os
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from tracker.sharing import share
 
 FOLDER = "journals"
 FORMAT = 1
@@ -49,7 +52,8 @@ class Journal:
     def __init__(self, path: Path, **header: Any) -> None:
         self.path = path
         self._wall_less_monotonic = time.time_ns() - time.monotonic_ns()
-        self._torn = False
+        self._dropped = 0
+        self._dropped_steps: Counter[str] = Counter()
         self._unsynced = True
         self._closing = threading.Event()
 
@@ -60,7 +64,7 @@ class Journal:
         self._holder = unfinished.open("ab", buffering=0)
         with suppress(OSError):
             fcntl.flock(self._holder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        unfinished.rename(path)
+        share(unfinished).rename(path)
 
         self._heart = threading.Thread(target=self._beat, name="tracker journal", daemon=True)
         self._heart.start()
@@ -72,20 +76,28 @@ class Journal:
     def append(self, event: str, **fields: Any) -> None:
         """A full disk costs events and a warning, never the training job."""
         data = line(event, self.now(), **fields)
-        if self._torn:
-            data = b"\n" + data
+        if self._dropped:
+            # The newline ends a torn line, and the note leaves a gap in automatic steps.
+            note = line("dropped", self.now(), events=self._dropped, steps=self._dropped_steps)
+            if self._write(b"\n" + note):
+                self._dropped, self._dropped_steps = 0, Counter()
+        if self._dropped or not self._write(data):
+            self._dropped += event != "heartbeat" or not self._dropped
+            if event == "metrics" and fields["step"] is None:
+                self._dropped_steps.update(fields["values"].keys())
+        self._unsynced = True
+
+    def _write(self, data: bytes) -> bool:
         try:
-            if self._file.write(data) != len(data):
-                raise OSError("the disk is full")
+            if self._file.write(data) == len(data):
+                return True
+            raise OSError("the disk is full")
         except OSError as error:
-            if not self._torn:
+            if not self._dropped:
                 log.warning(
                     "Cannot write to %s (%s). Values are lost until it can.", self.path, error
                 )
-            self._torn = True
-        else:
-            self._torn = False
-        self._unsynced = True
+            return False
 
     def close(self) -> None:
         self._closing.set()

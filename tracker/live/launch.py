@@ -13,6 +13,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tracker.live.restarts import restart_counts
+from tracker.sharing import make_folder
+
 FOLDER = "launches"
 # The ranks of one launch all start their run within this time.
 GATHERING_S = 3600
@@ -69,37 +72,49 @@ def find_place(given_rank: int | None = None) -> Place:
     return Place(rank if given_rank is None else given_rank, world_size, tuple(filter(None, job)))
 
 
-def find_run_id(place: Place, experiment: str, warehouse: Path) -> str:
+def given_run_id(experiment: str, resume: str | None) -> str | None:
     if given := os.environ.get("TRACKER_RUN_ID"):
         # It becomes part of a file's name.
-        return given if re.fullmatch(r"[A-Za-z0-9][\w-]{0,63}", given, re.ASCII) else _digest(given)
+        return given if re.fullmatch(r"[A-Za-z0-9][\w-]{0,63}", given, re.ASCII) else digest(given)
+    return None if resume is None else digest(repr((experiment, resume)))
+
+
+def slurm_job_id() -> str | None:
+    """As `sacct` and the names of output files spell it."""
+    array = [os.environ.get(f"SLURM_ARRAY_{name}_ID") for name in ("JOB", "TASK")]
+    return f"{array[0]}_{array[1]}" if all(array) else os.environ.get("SLURM_JOB_ID")
+
+
+def find_run_id(place: Place, experiment: str, warehouse: Path, continued: str | None) -> str:
+    """The id that all ranks of this launch share: that of the `continued` run, or a new one."""
+    own = continued or uuid.uuid4().hex
     if place.rank is None or place.world_size == 1:
-        return uuid.uuid4().hex
+        return own
     if not place.job:
         log.warning(
             "Rank %d has no job id, so it logs to a run of its own. "
             "Give all ranks the same TRACKER_RUN_ID to join them.",
             place.rank,
         )
-        return uuid.uuid4().hex
+        return own
     # Ranks that start several runs in turn meet in their first, then their second.
     _runs_started[experiment] += 1
-    job = _digest(repr((place.job, place.world_size, experiment, _runs_started[experiment])))
-    return _join_launch(warehouse / FOLDER / job, place.rank)
+    job = (place.job, place.world_size, experiment, _runs_started[experiment], restart_counts())
+    return _join_launch(warehouse / FOLDER / digest(repr(job)), place.rank, own)
 
 
-def _join_launch(folder: Path, rank: int) -> str:
+def _join_launch(folder: Path, rank: int, proposed: str) -> str:
     """The run id of the job's latest launch, or of a new one if that has this rank already.
 
     A job id alone will not do: torchrun's is often "none", and one batch job may train many times.
     """
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     latest = max((int(link.stem) for link in folder.glob("*.id")), default=0)
     for launch in itertools.count(latest):
         # Making a link is atomic, on NFS too, so the first rank's id is everyone's.
         link = folder / f"{launch}.id"
         with suppress(FileExistsError):
-            link.symlink_to(uuid.uuid4().hex)
+            link.symlink_to(proposed)
         if time.time() - link.lstat().st_mtime < GATHERING_S:
             with suppress(FileExistsError):
                 (folder / f"{launch}.rank-{rank}").touch(exist_ok=False)
@@ -112,5 +127,5 @@ def _whole_number(variable: str) -> int | None:
     return int(value) if value.isdecimal() else None
 
 
-def _digest(text: str) -> str:
+def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import functools
+import logging
 import math
 import os
 import shlex
@@ -14,19 +15,22 @@ import threading
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 from tracker.errors import TrackerError, UsageError
-from tracker.live import exits, journal, launch, values
-from tracker.provenance import provenance
+from tracker.live import exits, journal, launch, pipelines, restarts, values
+from tracker.provenance import provenance, redacted
 from tracker.records import Facts
+from tracker.sharing import make_folder, share
 
 SPAN_KINDS = ("compute", "communication", "copy", "io", "wait", "other")
 SPAN_PHASES = ("forward", "loss", "backward", "weight", "sync", "optimizer")
 # Runs that start in quick succession share one answer from git, which costs more than they do.
 GIT_STATE_S = 1
+
+log = logging.getLogger(__name__)
 
 # The runs that this process started and has not ended. A forked child has none.
 _open_runs: set[Run] = set()
@@ -44,6 +48,8 @@ def start_run(
     cluster: str | None = None,
     rank: int | None = None,
     warehouse: str | os.PathLike[str] | None = None,
+    resume: str | None = None,
+    git_diff: bool = True,
 ) -> Run:
     """Start logging a run. It goes to a journal, which the next command or query takes in.
 
@@ -53,6 +59,9 @@ def start_run(
     Every rank of a job may call this. They share the run that `TRACKER_RUN_ID` or their launcher's
     job id names, and `rank` defaults to the launcher's. `warehouse` defaults to
     `TRACKER_WAREHOUSE`, else ./warehouse.
+
+    A requeued Slurm job or a torchrun restart continues its run as a new attempt, and so does any
+    launch with the same `resume` key. What looks like a secret is redacted.
     """
     if not str(experiment).strip():
         raise UsageError("The experiment's name is empty. Give one, or leave it out.")
@@ -68,20 +77,23 @@ def start_run(
     if facts.instance_count is not None and facts.instance_count < 1:
         raise UsageError("The instance count must be at least 1.")
     if not place.rank:  # One rank asks git, not hundreds.
-        facts = _provenance(Path.cwd(), time.monotonic() // GIT_STATE_S).overlaid(facts)
+        facts = _provenance(Path.cwd(), git_diff, time.monotonic() // GIT_STATE_S).overlaid(facts)
         facts.command = values.text(shlex.join(sys.orig_argv))
+    facts.partition = os.environ.get("SLURM_JOB_PARTITION")
+    facts = _without_secrets(facts, place.rank)
 
     root = Path(warehouse or os.environ.get("TRACKER_WAREHOUSE") or "warehouse").expanduser()
     try:
-        run_id = launch.find_run_id(place, str(experiment), root)
+        run_id, job = _identify(place, str(experiment), name, facts, resume, root)
         opened = journal.Journal(
             _new_journal_path(root, run_id, place.rank),
             run_id=run_id,
             experiment=values.text(experiment),
-            name=values.text(name or f"{_script_name()}-{run_id[:8]}"),
+            name=values.text(name or resume or f"{_script_name()}-{run_id[:8]}"),
             rank=place.rank,
             world_size=place.world_size,
             host=socket.gethostname(),
+            job_id=launch.slurm_job_id(),
         )
     except OSError as error:
         raise TrackerError(
@@ -90,25 +102,37 @@ def start_run(
         ) from error
     opened.append("facts", facts=facts.known())
     exits.watch()
-    return Run(run_id, place.rank, opened)
+    return Run(run_id, place.rank, opened, job)
 
 
 class Run:
     """A run that is being logged. Threads and forked children may log to it too."""
 
-    def __init__(self, run_id: str, rank: int | None, opened: journal.Journal) -> None:
+    def __init__(
+        self,
+        run_id: str,
+        rank: int | None,
+        opened: journal.Journal,
+        job: restarts.JobRuns | None = None,
+    ) -> None:
         self.run_id = run_id
         self.rank = rank
         self._journal = opened
         self._epoch: int | None = None
         self._last_epoch = 0
         self._ended = False
+        self._job = job
+        self._recorders: list[pipelines.PassRecorder] = []
         _open_runs.add(self)
 
     def log(
         self, metrics: Mapping[str, Any], step: int | None = None, epoch: float | None = None
     ) -> None:
-        """Record numbers. Left out, `step` is each metric's next and `epoch` the one under way."""
+        """Record numbers. Left out, `step` is each metric's next and `epoch` the one under way.
+
+        With `step`, the time between calls gives the steps' times. `samples` and `tokens` count
+        towards the run's throughput, as running totals or as each call's own.
+        """
         if epoch is not None and not math.isfinite(epoch := values.number(epoch, "epoch")):
             raise UsageError(f"'epoch' must be a finite number, not {epoch}.")
         self._append(
@@ -120,7 +144,8 @@ class Run:
 
     def log_params(self, params: Any) -> None:
         """Add or change parameters, given as a dictionary, a dataclass or argparse's result."""
-        self._append("facts", facts={"params": values.parameters(params)})
+        facts = _without_secrets(Facts(params=values.parameters(params)), self.rank)
+        self._append("facts", facts=facts.known())
 
     def add_tags(self, *tags: str) -> None:
         self._append("facts", facts={"tags": [values.text(tag) for tag in tags]})
@@ -187,20 +212,39 @@ class Run:
             if not self._ended:
                 self._journal.append("span", started=started, **fields)
 
+    def instrument(self, schedule: Any, optimizer: Any = None, *, first_step: int = 1) -> None:
+        """Record every pass of a `torch.distributed.pipelining` schedule, with CUDA events on a GPU.
+
+        With `optimizer` (one, or a list), its updates are recorded too, and each ends a step.
+        Without it, each call of `schedule.step` is a step.
+        """
+        self._require_open()
+        self._recorders.append(
+            pipelines.PassRecorder(self._journal, schedule, optimizer, first_step)
+        )
+
     def finish(self, status: str = "finished") -> None:
         """End this rank's part as finished or failed, as leaving `with` or the script does."""
-        values.choice(status, ("finished", "failed"), "status")
-        if self in _open_runs:
-            _open_runs.discard(self)
-            self._ended = True
-            self._journal.append("end", status=status)
-            self._journal.close()
+        self._end(values.choice(status, ("finished", "failed"), "status"), sys.exception())
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self.finish("failed" if exits.is_failure(error) else "finished")
+        self._end("failed" if exits.is_failure(error) else "finished", error)
+
+    def _end(self, status: str, error: BaseException | None) -> None:
+        if self in _open_runs:
+            _open_runs.discard(self)
+            self._ended = True
+            for recorder in self._recorders:
+                recorder.close()
+            self._journal.append(
+                "end", status=status, **exits.ending(error if status == "failed" else None)
+            )
+            self._journal.close()
+            if self._job and status == "finished":
+                self._job.note_finish(self.run_id)
 
     def _append(self, event: str, **fields: Any) -> None:
         self._require_open()
@@ -212,8 +256,45 @@ class Run:
 
 
 @functools.lru_cache(maxsize=1)
-def _provenance(folder: Path, _period: float) -> Facts:
-    return provenance(folder)
+def _provenance(folder: Path, diff: bool, _period: float) -> Facts:
+    return provenance(folder, diff=diff)
+
+
+def _without_secrets(facts: Facts, rank: int | None) -> Facts:
+    safe = redacted(facts)
+    if not rank and (places := [n for n, value in vars(safe).items() if value != vars(facts)[n]]):
+        log.warning(
+            "Tracker redacted what looks like a secret in the run's %s.", " and ".join(places)
+        )
+    return safe
+
+
+def _identify(
+    place: launch.Place,
+    experiment: str,
+    name: str | None,
+    facts: Facts,
+    resume: str | None,
+    root: Path,
+) -> tuple[str, restarts.JobRuns | None]:
+    """The run's id, and where its first rank notes it for the job's next restart."""
+    if not os.environ.get("TRACKER_JOURNAL_DIR"):
+        root.mkdir(parents=True, exist_ok=True)
+    if given := launch.given_run_id(experiment, resume):
+        return given, None
+    if (lasting := restarts.lasting_job()) is None:
+        return launch.find_run_id(place, experiment, root, None), None
+    folder = root / restarts.FOLDER / launch.digest(repr((lasting, experiment, name)))
+    job, params = (
+        restarts.JobRuns(folder, restarts.restart_counts()),
+        launch.digest(repr(facts.params)),
+    )
+    run_id = launch.find_run_id(place, experiment, root, job.unfinished(params))
+    if place.rank:
+        return run_id, None
+    with suppress(OSError):  # a script with a journal folder of its own may see no warehouse
+        job.note_start(run_id, params)
+    return run_id, job
 
 
 def _new_journal_path(warehouse: Path, run_id: str, rank: int | None) -> Path:
@@ -222,7 +303,7 @@ def _new_journal_path(warehouse: Path, run_id: str, rank: int | None) -> Path:
     folder = (
         os.environ.get("TRACKER_JOURNAL_DIR") or warehouse / journal.FOLDER / f"{run_id}.{writer}"
     )
-    Path(folder).mkdir(parents=True, exist_ok=True)
+    make_folder(Path(folder))
     return Path(folder, journal.PATTERN.replace("*", writer)).absolute()
 
 
@@ -234,10 +315,10 @@ def _script_name() -> str:
 def _copy_whole(source: Path, target: Path) -> None:
     unfinished = target.with_name(uuid.uuid4().hex + journal.UNFINISHED)
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(target.parent)
         try:
             shutil.copyfile(source, unfinished)
-            unfinished.replace(target)
+            share(unfinished).replace(target)
         finally:
             unfinished.unlink(missing_ok=True)
     except OSError as error:
@@ -249,7 +330,7 @@ def _copy_whole(source: Path, target: Path) -> None:
 @atexit.register
 def _finish_open_runs() -> None:
     for run in list(_open_runs):
-        run.finish("failed" if exits.script_failed() else "finished")
+        run._end("failed" if exits.script_failed() else "finished", exits.uncaught())
 
 
 def _leave_runs_to_parent() -> None:

@@ -1,9 +1,10 @@
 """Input formats: a file in, tables out. Other packages can add one through an entry point."""
 
 import importlib
+import logging
 import pkgutil
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 
 from tracker.errors import BadFileError
 from tracker.readers.reading import Extract, Reader, Reading
@@ -13,6 +14,9 @@ __all__ = ["BadFileError", "Bookmark", "Extract", "Reader", "Reading", "SourceFi
 
 ENTRY_POINT_GROUP = "tracker.readers"
 
+log = logging.getLogger(__name__)
+_added: list[Reader] = []
+
 
 @cache
 def all_readers() -> list[Reader]:
@@ -20,5 +24,38 @@ def all_readers() -> list[Reader]:
     found = pkgutil.walk_packages(__path__, f"{__name__}.")
     modules = [importlib.import_module(module.name) for module in found]
     built_in = [module.READER for module in modules if hasattr(module, "READER")]
-    added = [point.load() for point in entry_points(group=ENTRY_POINT_GROUP)]
-    return sorted(added + built_in, key=lambda reader: -reader.priority)
+    _added[:] = filter(None, map(_load, entry_points(group=ENTRY_POINT_GROUP)))
+    return sorted(_added + built_in, key=lambda reader: -reader.priority)
+
+
+def is_from_outside(reader: Reader) -> bool:
+    return any(reader is added for added in _added)
+
+
+def recognises(reader: Reader, source: SourceFile) -> bool:
+    """Another package's reader that stumbles over a file does not take it from the rest."""
+    source.head  # noqa: B018  (a fault here is the file's)
+    try:
+        return reader.recognises(source)
+    except Exception:
+        if not is_from_outside(reader):
+            raise
+        log.debug("The reader %s could not judge %s", reader.format, source.path, exc_info=True)
+        return False
+
+
+def _load(point: EntryPoint) -> Reader | None:
+    try:
+        reader = point.load()
+        if isinstance(reader, Reader):
+            return reader
+        cause = "it is no tracker.readers.Reader"
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+    log.warning(
+        "The reader %s (%s) cannot be loaded, so its files are not read: %s. Fix or uninstall it.",
+        point.name,
+        point.value,
+        cause,
+    )
+    return None

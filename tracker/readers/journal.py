@@ -1,13 +1,16 @@
-"""The journals that `start_run` writes: one rank's facts, metrics, epochs and spans."""
+"""The journals that `start_run` writes: one rank's facts, metrics, steps, epochs and spans."""
 
 import json
-from collections import defaultdict
+from array import array
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from tracker import limits
 from tracker.bulk import write_bulk
 from tracker.live import journal
-from tracker.readers import BadFileError, Reader, Reading, SourceFile
-from tracker.records import NS_PER_S, Facts, Row, Status
+from tracker.readers import BadFileError, Bookmark, Reader, Reading, SourceFile
+from tracker.readers.logs.run import LogRun, Steps
+from tracker.records import NS_PER_S, Facts, Row, Rows, Status
 
 # What a script logs on purpose outranks what is gleaned from its output.
 AUTHORITY = 100
@@ -18,42 +21,121 @@ PHASE_OF_NAME = {name: name for name in ("forward", "loss", "backward", "sync", 
     "allreduce": "sync",
 }
 WORK = {"compute", "communication", "copy"}
-MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
+COUNTS = {
+    prefix + unit + suffix: unit
+    for unit in ("samples", "tokens")
+    for prefix in ("", "train/", "consumed_")
+    for suffix in ("", "_seen")
+}
+MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError)
+# A counter that leaps further than this counts samples or tokens, not steps.
+STEPS_BETWEEN_LOGS = 100_000
+FEW_VALUES = 200
+
+
+@dataclass
+class _State:
+    """All that a bookmark has to carry."""
+
+    header: Row
+    last_ns: int
+    told: Row
+    lines: int = 1
+    status: Status = "incomplete"
+    cause: Any = None
+    message: str | None = None
+    epochs: list[Row] = field(default_factory=list)
+    # Each metric's latest step, and the metrics that were ever given one.
+    steps: dict[str, int] = field(default_factory=dict)
+    given: dict[str, bool] = field(default_factory=dict)
+    first_step: int | None = None
+    # The latest step that was given, when it was first logged, and whether it has been timed.
+    latest: list[int] | None = None
+    is_timed: bool = False
+    # For samples and tokens: the first, second and last value, their sum, and whether each rose.
+    counts: dict[str, list[Any]] = field(default_factory=dict)
+    dropped: int = 0
+    damaged: list[int] = field(default_factory=list)
 
 
 class _Replay:
     """A journal's events, applied in order. Each has the method of its name."""
 
-    def __init__(self, header: Row) -> None:
-        self.rank: int | None = header["rank"]
-        self.first_ns = self.last_ns = int(header["at"])
-        self.told = Facts(hosts=[header["host"]], ranks=header["world_size"])
-        self.status: Status = "incomplete"
-        self.values: list[tuple[Any, ...]] = []
-        self.epochs: list[Row] = []
+    def __init__(self, state: _State) -> None:
+        self.state = state
+        self.names: list[str] = []
+        self.epochs: list[float | None] = []
+        self.steps, self.times, self.values = array("q"), array("q"), array("d")
+        self.timed: list[Steps] = []
         self.spans: list[Row] = []
-        self._last_step: dict[str, int] = defaultdict(int)
 
     def apply(self, event: Row) -> None:
         at = int(event["at"])
         getattr(self, f"on_{event['event']}")(event, at)
-        self.last_ns = max(self.last_ns, at)
+        self.state.last_ns = max(self.state.last_ns, at)
 
     def on_facts(self, event: Row, _at: int) -> None:
-        self.told = self.told.overlaid(Facts(**event["facts"]))
+        self.state.told = Facts(**self.state.told).overlaid(Facts(**event["facts"])).known()
 
     def on_metrics(self, event: Row, at: int) -> None:
-        given_step, epoch = event["step"], event["epoch"]
-        for name, value in event["values"].items():
-            step = self._last_step[name] + 1 if given_step is None else int(given_step)
-            self._last_step[name] = step
-            self.values.append((name, step, epoch, float(value), at))
+        step, epoch, logged = event["step"], event["epoch"], event["values"]
+        latest = self.state.steps
+        values, times = array("d", logged.values()), array("q", [at]) * len(logged)
+        if step is None:
+            latest.update({name: latest.get(name, 0) + 1 for name in logged})
+            steps = array("q", [latest[name] for name in logged])
+        else:
+            steps = array("q", [step]) * len(logged)
+            latest.update(dict.fromkeys(logged, step))
+            self.state.given.update(dict.fromkeys(logged, True))
+            self._time_step(step, epoch, at)
+        self.epochs += [None if epoch is None else float(epoch)] * len(logged)
+        self.names += logged
+        self.steps += steps
+        self.times += times
+        self.values += values
+        for name in COUNTS.keys() & logged.keys():
+            self._count(COUNTS[name], logged[name])
+
+    def _time_step(self, step: int, epoch: float | None, at: int) -> None:
+        state = self.state
+        if state.latest is None:
+            state.first_step, state.latest = step, [step, at]
+        elif (covered := step - state.latest[0]) > 0:
+            before, then = state.latest
+            mean_s, state.latest = (at - then) / NS_PER_S / covered, [step, at]
+            whole_epoch = None if epoch is None or epoch % 1 else int(epoch)
+            if covered > STEPS_BETWEEN_LOGS:
+                return
+            if not state.is_timed:
+                # Nothing times the steps before the first value, so they take the next ones' pace.
+                state.first_step = max(before - covered + 1, min(before, 1))
+                first = before - state.first_step + 1
+                since_start_s = (then - state.header["at"]) / NS_PER_S
+                self.timed.append(
+                    Steps(before, first, min(mean_s, since_start_s / first), whole_epoch, then)
+                )
+                state.is_timed = True
+            self.timed.append(Steps(step, covered, mean_s, whole_epoch, at))
+
+    def _count(self, unit: str, value: float) -> None:
+        if 0 <= value < 2**62:
+            first, second, last, total, rises = self.state.counts.get(
+                unit, [value, None, -1, 0, True]
+            )
+            second = value if second is None and last >= 0 else second
+            self.state.counts[unit] = [first, second, value, total + value, rises and value > last]
+
+    def on_dropped(self, event: Row, _at: int) -> None:
+        self.state.dropped += int(event["events"])
+        for name, count in event["steps"].items():
+            self.state.steps[name] = self.state.steps.get(name, 0) + int(count)
 
     def on_epoch(self, event: Row, at: int) -> None:
         started = int(event["started"])
         duration_s = (at - started) / NS_PER_S
-        self.epochs.append(
-            {"epoch": event["epoch"], "started_at": started, "duration_s": duration_s}
+        self.state.epochs.append(
+            {"epoch": int(event["epoch"]), "started_at": started, "duration_s": duration_s}
         )
 
     def on_span(self, event: Row, at: int) -> None:
@@ -64,93 +146,144 @@ class _Replay:
             | {
                 "is_work": span["kind"] in WORK,
                 "start_ns": event["started"],
-                "duration_ns": at - event["started"],
+                "duration_ns": event.get("ended", at) - event["started"],
                 "args": json.dumps(event["args"]) if event["args"] else None,
             }
         )
 
     def on_end(self, event: Row, _at: int) -> None:
-        self.status = "finished" if event["status"] == "finished" else "failed"
+        self.state.status = "finished" if event["status"] == "finished" else "failed"
+        self.state.cause, self.state.message = event.get("cause"), event.get("message")
 
     def on_heartbeat(self, _event: Row, _at: int) -> None:
         """Only its time matters."""
 
-    def on_running(self, _event: Row, _at: int) -> None:
-        """No writer says this. It is added to the copy that is taken in while the writer lives."""
-        if self.status == "incomplete":
-            self.status = "running"
+    on_running = on_heartbeat  # in copies that format 0001 kept of live journals
 
 
 def _read(source: SourceFile) -> list[Reading]:
-    lines = source.lines()
-    try:
-        header = json.loads(next(lines))
-        if header["format"] > journal.FORMAT:
-            raise BadFileError("A newer Tracker wrote this journal. Upgrade, and ingest it again.")
-        replay = _Replay(header)
-    except MALFORMED as error:
-        raise BadFileError("The journal's first line is damaged. Copy it again.") from error
-
-    damaged = []
-    for number, line in enumerate(lines, start=2):
-        try:
-            replay.apply(json.loads(line))
-        except MALFORMED:
+    offset = source.bookmark.offset if source.bookmark else 0
+    with source.open(offset) as stream:
+        if source.bookmark:
+            state = _State(**json.loads(json.dumps(source.bookmark.state)))
+        else:
+            state, offset = _first_state(line := stream.readline(limits.LINE_CHARACTERS)), len(line)
+        replay, end = _Replay(state), offset + source.piece_bytes
+        while offset < end or replay.spans:
+            line = stream.readline(limits.LINE_CHARACTERS)
             # A last line without its end is being written, or its writer was killed.
-            if line.strip() and line.endswith("\n"):
-                damaged.append(number)
-    reading = _reading(header, replay, source)
-    if damaged:
-        reading.warnings.append(
-            f"Damaged lines were left out: {len(damaged)}, from line {damaged[0]}. "
-            "The disk may have been full."
-        )
+            if not line.endswith(b"\n") and len(line) < limits.LINE_CHARACTERS:
+                break
+            offset, state.lines = offset + len(line), state.lines + 1
+            try:
+                replay.apply(json.loads(line))
+            except MALFORMED:
+                if line.strip():
+                    count, first = state.damaged or [0, state.lines]
+                    state.damaged = [count + 1, first]
+    # Spans are summed all together, so a journal that has any is read whole.
+    if replay.spans and source.bookmark:
+        return []
+    reading = _reading(replay, source)
+    if not replay.spans:
+        reading.bookmark = Bookmark(offset, asdict(state), has_more=offset >= end)
     return [reading]
 
 
-def _reading(header: Row, replay: _Replay, source: SourceFile) -> Reading:
-    timing = Facts(
-        status=replay.status,
-        started_at=replay.first_ns,
-        duration_s=(replay.last_ns - replay.first_ns) / NS_PER_S,
-    )
+def _first_state(line: bytes) -> _State:
+    try:
+        header = json.loads(line)
+        if header["format"] > journal.FORMAT:
+            raise BadFileError("A newer Tracker wrote this journal. Upgrade, and ingest it again.")
+        told = Facts(hosts=[header["host"]], ranks=header["world_size"])
+        return _State(header, int(header["at"]), told.known())
+    except MALFORMED as error:
+        raise BadFileError("The journal's first line is damaged. Copy it again.") from error
+
+
+def _reading(replay: _Replay, source: SourceFile) -> Reading:
+    state, header = replay.state, replay.state.header
+    timed = replay.timed if state.is_timed else _steps_of_spans(replay.spans)
     reading = Reading(
         "log",
         job=header["run_id"],
+        run_key=f"tracker:{header['run_id']}",
+        job_id=header.get("job_id"),
         # In a warehouse, each of a run's writers has a folder of its own.
         levels_up=int(source.path.parent.name.startswith(f"{header['run_id']}.")),
         experiment=header["experiment"],
         name=header["name"],
-        rank=replay.rank,
+        rank=header["rank"],
         clock="utc",
-        first_ns=replay.first_ns,
-        last_ns=replay.last_ns,
+        first_ns=header["at"],
+        last_ns=state.last_ns,
+        first_step=timed[0].last if timed and not state.is_timed else state.first_step,
+        last_step=timed[-1].last if timed else state.latest and state.latest[0],  # type: ignore[arg-type]
+        automatic_steps={n: step for n, step in state.steps.items() if n not in state.given},
+        cause=state.cause,
+        message=state.message,
         authority=AUTHORITY,
-        facts=replay.told.overlaid(timing),
-        tables={"metrics": _metrics(replay), "epochs": replay.epochs},
+        facts=Facts(**state.told),
+        tables={"metrics": _metrics(replay), "epochs": state.epochs},
+        warnings=_warnings(state),
     )
+    reading.facts.status, reading.facts.started_at = state.status, header["at"]
+    reading.facts.duration_s = (state.last_ns - header["at"]) / NS_PER_S
+    if timed:
+        reading.tables |= LogRun("journal", steps=timed).reading().tables
+    for unit, (first, second, last, total, rises) in state.counts.items():
+        # Values that keep rising are running totals, and others are each step's own.
+        before = max(2 * first - second, 0) if rises and second and reading.first_step != 1 else 0
+        setattr(reading.facts, unit, round(last - before if rises else total))
+        setattr(reading, f"{unit}_before", round(before) if rises else None)
     if replay.spans:
         reading.bulk = [write_bulk("spans", replay.spans, source.scratch)]
-        reading.bulk[0].rank = replay.rank or 0
-        reading.tables["ranks"] = [{"rank": replay.rank or 0, "host": header["host"]}]
+        reading.bulk[0].rank = header["rank"] or 0
+        reading.tables["ranks"] = [{"rank": header["rank"] or 0, "host": header["host"]}]
     return reading
 
 
-def _metrics(replay: _Replay) -> Any:
-    if not replay.values:
-        return []
+def _steps_of_spans(spans: list[Row]) -> list[Steps]:
+    extents: dict[int, tuple[int, int]] = {}
+    for span in (span for span in spans if span["step"] is not None):
+        start, end = span["start_ns"], span["start_ns"] + span["duration_ns"]
+        first, last = extents.get(span["step"], (start, end))
+        extents[span["step"]] = min(first, start), max(last, end)
+    return [
+        Steps(step, 1, (end - start) / NS_PER_S, None, end)
+        for step, (start, end) in sorted(extents.items())
+    ]
+
+
+def _warnings(state: _State) -> list[str]:
+    warnings = []
+    if state.dropped:
+        warnings.append(f"The disk was full, so {state.dropped:,} of its entries were lost.")
+    elif state.damaged:
+        warnings.append(
+            f"Damaged lines were left out: {state.damaged[0]}, from line {state.damaged[1]}. "
+            "The disk may have been full."
+        )
+    return warnings
+
+
+def _metrics(replay: _Replay) -> Rows:
+    count, rank = len(replay.names), replay.state.header["rank"]
+    columns: dict[str, Any] = {
+        "name": replay.names,
+        "step": replay.steps,
+        "epoch": replay.epochs,
+        "value": replay.values,
+        "logged_at": replay.times,
+        "rank": [rank] * count,
+    }
+    # Importing Arrow takes longer than passing a few rows through Python.
+    if count < FEW_VALUES:
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     import pyarrow as pa
 
-    types = {
-        "name": "string",
-        "step": "int64",
-        "epoch": "double",
-        "value": "double",
-        "logged_at": "int64",
-        "rank": "int64",
-    }
-    columns = [*zip(*replay.values, strict=True), [replay.rank] * len(replay.values)]
-    return pa.table(dict(zip(types, columns, strict=True)), pa.schema(types.items()))
+    types = {"name": "string", "epoch": "double", "value": "double"}
+    return pa.table(columns, pa.schema((name, types.get(name, "int64")) for name in columns))
 
 
 READER = Reader("journal", lambda source: source.head.startswith(journal.OPENING), _read, 100)

@@ -75,6 +75,10 @@ class Reading:
     # The running totals at its start, where the log keeps them across launches.
     samples_before: int | None = None
     tokens_before: int | None = None
+    # For each metric whose steps the reader counted itself, the last. A next attempt counts on.
+    automatic_steps: dict[str, int] | None = None
+    # The format of the reader that gave it, which ingestion fills in.
+    reader: str | None = None
     # On a file's last reading: where to carry on from. See `SourceFile.bookmark`.
     bookmark: Bookmark | None = None
 

@@ -17,6 +17,7 @@ from tracker import limits
 from tracker.errors import BadFileError
 
 HEAD_BYTES = 64 * 2**10
+GZIP_OPENING = b"\x1f\x8b"
 PIECE_BYTES = 16 * 2**20
 
 
@@ -47,6 +48,8 @@ class SourceFile:
     bookmark: Bookmark | None = None
     # A reader that gives bookmarks stops after about this much, which bounds its memory.
     piece_bytes: int = PIECE_BYTES
+    # Of an uncompressed file that may be growing: where `open` stops.
+    size: int | None = None
 
     @contextmanager
     def open(self, offset: int = 0) -> Iterator[BinaryIO]:
@@ -54,7 +57,12 @@ class SourceFile:
         with self.location.open("rb") as stored, xopen(stored, "rb", threads=0) as expanded:
             if offset:
                 expanded.seek(offset)
-            yield io.BufferedReader(_Limited(expanded, stored))
+            yield io.BufferedReader(_Limited(expanded, stored, offset, self.size))
+
+    @property
+    def is_compressed(self) -> bool:
+        with self.location.open("rb") as stored:
+            return stored.read(8) != self.head[:8]
 
     @cached_property
     def head(self) -> bytes:
@@ -128,21 +136,38 @@ def too_deep() -> BadFileError:
     )
 
 
-class _Limited(io.RawIOBase):
-    """Stops a small compressed file from expanding without end."""
+def _undecompressed(cause: object) -> str:
+    return f"It cannot be decompressed ({cause}). Copy it again from its source."
 
-    def __init__(self, stream: Any, stored: BinaryIO) -> None:
-        self._stream, self._stored = stream, stored
+
+CUT_OFF = _undecompressed("it is cut off")
+
+
+class _Limited(io.RawIOBase):
+    """Stops at a given size, and stops a small compressed file from expanding without end."""
+
+    def __init__(self, stream: Any, stored: BinaryIO, offset: int, size: int | None) -> None:
+        self._stream, self._stored, self._count, self._size = stream, stored, offset, size
         stored_bytes = os.fstat(stored.fileno()).st_size
         plausible = max(stored_bytes * limits.COMPRESSION_RATIO, limits.DOCUMENT_BYTES)
         self._limit = min(plausible, limits.DECOMPRESSED_BYTES)
-        self._count = 0
+        self._is_quick_gzip = os.pread(stored.fileno(), 2, 0) == GZIP_OPENING
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        count: int = self._expand_into(buffer)
+        if self._size is not None:
+            buffer = memoryview(buffer)[: max(self._size - self._count, 0)]
+        try:
+            count: int = self._expand_into(buffer)
+        except (EOFError, MemoryError):
+            raise
+        except Exception as error:
+            # Each decompressor has errors of its own. Only the system's have a number.
+            if getattr(error, "errno", None):
+                raise
+            raise BadFileError(_undecompressed(error)) from error
         self._count += count
         if self._count > self._limit:
             raise BadFileError(
@@ -152,13 +177,13 @@ class _Limited(io.RawIOBase):
         return count
 
     def _expand_into(self, buffer: Any) -> Any:
-        """Quick gzip readers drop the last stretch before a cut, so Python's own reads that."""
+        """xopen's quick gzip reader drops the last stretch before a cut, and Python's does not."""
         try:
             return self._stream.readinto1(buffer)
         except EOFError:
-            if gzip.GzipFile not in type(self._stream).__bases__:
+            if not self._is_quick_gzip:
                 raise
         self._stored.seek(0)
-        self._stream = gzip.GzipFile(fileobj=self._stored)
+        self._stream, self._is_quick_gzip = gzip.GzipFile(fileobj=self._stored), False
         self._stream.seek(self._count)
         return self._stream.readinto1(buffer)

@@ -15,6 +15,7 @@ import duckdb
 from tracker.errors import TrackerError, require_utf8
 from tracker.records import Row
 from tracker.results import Table
+from tracker.sharing import file_mode, make_folder, share
 from tracker.store import schema
 from tracker.store.connections import Connection, Parameters, fetch_table, open_for_reading
 from tracker.store.layout import Layout
@@ -71,15 +72,15 @@ class Store:
             yield source._open_snapshot(stack, isolated)
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
+    def writing(self, *, erasing: bool = False) -> Iterator[Connection]:
         """One transaction, published if the block ends without an error."""
         from tracker.store.transaction import transaction
 
-        with self.lock("write"), transaction(self.layout) as connection:
+        with self.lock("write"), transaction(self.layout, erasing=erasing) as connection:
             yield connection
 
     @contextmanager
-    def deciding(self) -> Iterator[None]:
+    def ingest_lock(self) -> Iterator[None]:
         """For a write that depends on which runs are stored, so that two ingests of the same
         files do not both find them new. Within it, the snapshot has every committed run."""
         with self.lock("ingest"):
@@ -92,6 +93,8 @@ class Store:
         """A thread may take a lock that it already holds."""
         from tracker.store.transaction import lock
 
+        # The warehouse's own folder follows the umask, and all within it follows that folder.
+        self.root.mkdir(parents=True, exist_ok=True)
         return lock(self.layout, purpose)
 
     @contextmanager
@@ -101,14 +104,15 @@ class Store:
 
         from filelock import FileLock
 
-        self.layout.staging.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             with self.lock("staging"):
-                scratch = TemporaryDirectory(dir=self.layout.staging, ignore_cleanup_errors=True)
+                scratch = TemporaryDirectory(
+                    dir=make_folder(self.layout.staging), ignore_cleanup_errors=True
+                )
                 folder = Path(stack.enter_context(scratch))
                 # Dask workers and colleagues need the access that they have to the warehouse.
-                folder.chmod(self.layout.staging.stat().st_mode)
-                stack.enter_context(FileLock(folder / "in-use", thread_local=False))
+                mode = file_mode(share(folder))
+                stack.enter_context(FileLock(folder / "in-use", thread_local=False, mode=mode))
             yield folder
 
     def republish(self) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import duckdb
 
+from tracker.sharing import make_folder
 from tracker.store import schema
 from tracker.store.durable import move_into_place
 from tracker.store.layout import Layout
@@ -16,7 +17,7 @@ from tracker.store.snapshots import Publication, checksum
 
 def copy_from_cache(layout: Layout) -> bool:
     """Start the warehouse from the cached database, if this release has left one."""
-    layout.staging.mkdir(parents=True, exist_ok=True)
+    make_folder(layout.staging)
     try:
         _copy(_cached(layout), layout.staging, layout.database)
     except (OSError, RuntimeError):

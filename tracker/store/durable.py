@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from tracker.sharing import make_folder, share
+
 
 def flush(path: Path) -> None:
     """Force a file's contents, or a folder's entries, to disk."""
@@ -15,11 +17,10 @@ def flush(path: Path) -> None:
         os.close(descriptor)
 
 
-def move_into_place(moves: Iterable[tuple[Path, Path]]) -> None:
+def move_into_place(moves: Iterable[tuple[Path, Path]], *, writable: bool = True) -> None:
     folders = set()
     for staged, final in moves:
-        flush(staged)
-        final.parent.mkdir(parents=True, exist_ok=True)
+        flush(share(staged, make_folder(final.parent), writable=writable))
         staged.replace(final)
         folders |= {final.parent, final.parent.parent}
     for folder in folders:

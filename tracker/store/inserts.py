@@ -7,6 +7,7 @@ from typing import Any
 from tracker.records import Row, Rows
 from tracker.results import plain
 from tracker.store.connections import Connection, fetch_column
+from tracker.store.literals import literal
 
 BATCH_ROWS = 50_000
 _MOMENT = "TIMESTAMP WITH TIME ZONE"
@@ -22,16 +23,22 @@ def run_tables(connection: Connection) -> list[str]:
 
 
 def delete_runs(connection: Connection, run_ids: list[str]) -> None:
-    for table in run_tables(connection) if run_ids else []:
-        connection.execute(f"delete from store.{table} where run_id = any(?)", [run_ids])
+    if run_ids:
+        listed = ", ".join(map(literal, run_ids))
+        chosen = f"in ({listed})" if len(run_ids) < 10 else f"in (select unnest([{listed}]))"
+        tables = run_tables(connection)
+        connection.execute(";".join(f"delete from store.{t} where run_id {chosen}" for t in tables))
 
 
-def insert(connection: Connection, table: str, pieces: Iterable[tuple[Row, Rows]]) -> None:
+def insert(
+    connection: Connection, table: str, pieces: Iterable[tuple[Row, Rows]], schema: str = "store"
+) -> None:
     """Each piece is some rows, after the values that all of them share."""
     pieces = [(shared, rows) for shared, rows in pieces if len(rows)]
     if not pieces:
         return
-    types = dict(row[:2] for row in connection.execute(f"describe store.{table}").fetchall())
+    table = f"{schema}.{table}"
+    types = dict(row[:2] for row in connection.execute(f"describe {table}").fetchall())
     pending: list[Row] = []
     for shared, rows in pieces:
         if isinstance(rows, list):
@@ -49,12 +56,12 @@ def _insert_dicts(
 ) -> None:
     """Through JSON: building an Arrow table from Python values would import pandas."""
     if unknown := set().union(*rows) - types.keys():
-        raise KeyError(f"store.{table} has no columns {sorted(unknown)}")
+        raise KeyError(f"{table} has no columns {sorted(unknown)}")
     structure = [{name: "BIGINT" if kind == _MOMENT else kind for name, kind in types.items()}]
     for start in range(0, len(rows), BATCH_ROWS):
         text = json.dumps(rows[start : start + BATCH_ROWS], default=plain, ensure_ascii=False)
         connection.execute(
-            f"insert into store.{table} by name select {_converted(types, types)} "
+            f"insert into {table} by name select {_converted(types, types)} "
             "from (select unnest(row) from unnest(from_json(?, ?)) as given(row))",
             # A file name that is not UTF-8 leaves surrogates, which DuckDB refuses.
             [text.encode(errors="replace").decode(), json.dumps(structure)],
@@ -68,7 +75,7 @@ def _insert_arrow(
     selected = [_converted(own, types), *(f"${name} as {name}" for name in shared)]
     connection.register("given", rows)
     connection.execute(
-        f"insert into store.{table} by name select {', '.join(selected)} from given", shared
+        f"insert into {table} by name select {', '.join(selected)} from given", shared
     )
     connection.unregister("given")
 

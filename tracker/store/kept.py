@@ -1,73 +1,197 @@
-"""Compressed copies of source files, named by the SHA-256 of their original bytes."""
+"""Compressed copies of source files, in pieces that are named by the SHA-256 of their bytes.
+
+A file that grows gains a piece, so only its new bytes are kept again.
+"""
+
+from __future__ import annotations
 
 import hashlib
+import json
 import os
 import uuid
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import zstandard
 
 from tracker.errors import TrackerError
+from tracker.records import Row
 from tracker.store.connections import Connection, fetch_column
 from tracker.store.durable import move_into_place
 from tracker.store.layout import Layout
 
 CHUNK_BYTES = 2**20
+EDGE_BYTES = 2**16
+# Pieces of like size are joined up to this, so that a file read every second has few.
+JOINED_BYTES_AT_MOST = 2**22
+
+_PIECES = "unnest(coalesce(pieces ->> '$[*][0]', [sha256]))"
 
 
-@dataclass(frozen=True)
-class Copy:
-    location: Path
+class Piece(NamedTuple):
     sha256: str
     bytes: int
 
 
+@dataclass(frozen=True)
+class Copy:
+    pieces: tuple[Piece, ...]
+    # Of the whole. None while a long file is growing, since it would mean reading all of it.
+    sha256: str | None
+    # A checksum of its first and last bytes, which tells cheaply that a file was only added to.
+    edges: int | None = None
+    # Where the pieces lie that are not in the warehouse yet.
+    staged: Mapping[str, Path] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def of_source(cls, row: Row) -> Copy:
+        pieces = json.loads(row.get("pieces") or "null") or [[row["sha256"], row["bytes"]]]
+        return cls(tuple(Piece(*piece) for piece in pieces), row["sha256"], row.get("edges"))
+
+    @property
+    def bytes(self) -> int:
+        return sum(piece.bytes for piece in self.pieces)
+
+    def columns(self) -> Row:
+        pieces = list(map(list, self.pieces)) if self.pieces[1:] else None
+        return {"sha256": self.sha256, "bytes": self.bytes, "pieces": pieces, "edges": self.edges}
+
+    def chunks(self, layout: Layout) -> Iterator[bytes]:  # type: ignore[valid-type]
+        """The original bytes. A damaged piece ends them in an error."""
+        for piece in self.pieces:
+            yield from unpacked(
+                self.staged.get(piece.sha256) or layout.kept_copy(piece.sha256), piece.sha256
+            )
+
+    def restore(self, layout: Layout, target: Path) -> Path:
+        with target.open("wb") as file:
+            file.writelines(self.chunks(layout))
+        return target
+
+
 def make_copy(original: Path, scratch: Path) -> Copy:
-    """Hash and compress in one pass, so that the two agree even if the file is changing."""
-    location, digest = scratch / f"{uuid.uuid4().hex}.zst", hashlib.sha256()
-    compressor = zstandard.ZstdCompressor(level=1)
-    with original.open("rb") as source, zstandard.open(location, "wb", compressor) as packed:
-        while chunk := source.read(CHUNK_BYTES):
-            digest.update(chunk)
-            packed.write(chunk)
-        return Copy(location, digest.hexdigest(), source.tell())
+    with original.open("rb") as file:
+        piece, location = _packed(_chunks(file), scratch)
+        return Copy((piece,), piece.sha256, _edges(file, piece.bytes), {piece.sha256: location})
 
 
-def restore(copy: Path, sha256: str, target: Path | None = None) -> None:
-    """Write the original bytes to `target`, or with none only verify them."""
+def extended(copy: Copy, original: Path, scratch: Path) -> Copy:
+    """The copy of a file that has only been added to."""
+    pieces = list(copy.pieces)
+    size = original.stat().st_size
+    start = copy.bytes
+    while pieces and pieces[-1].bytes <= min(size - start, JOINED_BYTES_AT_MOST):
+        start -= pieces.pop().bytes
+    with original.open("rb") as file:
+        file.seek(start)
+        piece, location = _packed(_chunks(file, size), scratch)
+        whole = None if pieces else piece.sha256
+        edges = _edges(file, start + piece.bytes)
+    return Copy((*pieces, piece), whole, edges, {**copy.staged, piece.sha256: location})
+
+
+def with_sha256(copy: Copy, original: Path) -> Copy:
+    """The copy with the hash of the whole, read from a file that starts with it."""
+    if copy.sha256:
+        return copy
+    with original.open("rb") as file:
+        return replace(copy, sha256=_sha256(_chunks(file, copy.bytes)))
+
+
+def starts_with(path: Path, copy: Copy, *, trusting: bool = False) -> bool:
+    """Whether a file begins with the copy's bytes. Trusting, only their two ends are compared."""
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size < copy.bytes:
+            return False
+        if copy.edges is not None and (trusting or copy.bytes > 2 * EDGE_BYTES):
+            has_edges = _edges(file, copy.bytes) == copy.edges
+            if trusting or not has_edges:
+                return has_edges
+        file.seek(0)
+        return all(
+            _sha256(_chunks(file, file.tell() + piece.bytes)) == piece.sha256
+            for piece in copy.pieces
+        )
+
+
+def unpacked(location: Path, sha256: str) -> Iterator[bytes]:
     digest = hashlib.sha256()
     try:
-        with zstandard.open(copy, "rb") as packed, (target or Path(os.devnull)).open("wb") as file:
+        with zstandard.open(location, "rb") as packed:
             while chunk := packed.read(CHUNK_BYTES):
                 digest.update(chunk)
-                file.write(chunk)
+                yield chunk
     except (FileNotFoundError, zstandard.ZstdError):
-        pass
+        digest.update(b"damaged")
     if digest.hexdigest() != sha256:
-        raise TrackerError(f"The kept copy {copy} is missing or damaged. Restore it from a backup.")
+        raise TrackerError(
+            f"The kept copy {location} is missing or damaged. Restore it from a backup."
+        )
 
 
-def adopt(layout: Layout, staged: Mapping[str, Path]) -> None:
-    """Move staged copies, by SHA-256, into the warehouse. The write lock must be held."""
-    move_into_place((copy, layout.kept_copy(sha256)) for sha256, copy in staged.items())
+def is_intact(location: Path, sha256: str) -> bool:
+    try:
+        return all(True for _ in unpacked(location, sha256))
+    except TrackerError:
+        return False
 
 
-def hashes_of(connection: Connection, run_ids: list[str]) -> list[str]:
-    query = "select distinct sha256 from store.sources where run_id = any(?) and sha256 is not null"
-    return fetch_column(connection, query, [run_ids])
+def adopt(layout: Layout, copies: Iterable[Copy]) -> None:
+    """Move the copies' staged pieces into the warehouse. The write lock must be held."""
+    staged = {
+        piece.sha256: location
+        for copy in copies
+        for piece in copy.pieces
+        if (location := copy.staged.get(piece.sha256)) and location.exists()
+    }
+    move_into_place((location, layout.kept_copy(sha256)) for sha256, location in staged.items())
 
 
-def copies_of(connection: Connection, layout: Layout) -> set[Path]:
-    query = "select distinct sha256 from store.sources where sha256 is not null"
-    return {layout.kept_copy(sha256) for (sha256,) in connection.execute(query).fetchall()}
+def pieces_of(connection: Connection, run_ids: list[str] | None = None) -> dict[str, str]:
+    """The hash of each piece of these runs' files, or of all files, with a path that has it."""
+    query = f"""
+        select piece, min(path) from (
+          select {_PIECES} as piece, path from store.sources where $1 is null or run_id = any($1)
+        )
+        where piece is not null group by piece
+    """
+    return dict(connection.execute(query, [run_ids]).fetchall())
 
 
-def unreferenced(
-    layout: Layout, connection: Connection, hashes: Iterable[str | None]
-) -> list[Path]:
-    """The copies of these hashes that no source refers to any longer."""
-    query = "select unnest(?::varchar[]) except select sha256 from store.sources"
-    unused = connection.execute(query, [list(filter(None, hashes))]).fetchall()
-    return [layout.kept_copy(sha256) for (sha256,) in unused]
+def unreferenced(layout: Layout, connection: Connection, hashes: Iterable[str]) -> list[Path]:
+    """The pieces with these hashes that no source refers to any longer."""
+    if not (wanted := list(hashes)):
+        return []
+    query = f"select unnest(?::varchar[]) except select {_PIECES} from store.sources"
+    return list(map(layout.kept_copy, fetch_column(connection, query, [wanted])))
+
+
+def _packed(chunks: Iterable[bytes], scratch: Path) -> tuple[Piece, Path]:
+    """Hash and compress in one pass, so that the two agree even if the file is changing."""
+    location, digest, size = scratch / f"{uuid.uuid4().hex}.zst", hashlib.sha256(), 0
+    with zstandard.open(location, "wb", zstandard.ZstdCompressor(level=1)) as packed:
+        for chunk in chunks:
+            digest.update(chunk)
+            size += len(chunk)
+            packed.write(chunk)
+    return Piece(digest.hexdigest(), size), location
+
+
+def _chunks(file: BinaryIO, end: int = 2**63) -> Iterator[bytes]:
+    while chunk := file.read(min(CHUNK_BYTES, end - file.tell())):
+        yield chunk
+
+
+def _sha256(chunks: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _edges(file: BinaryIO, size: int) -> int:
+    length = min(size, EDGE_BYTES)
+    return zlib.crc32(b"".join(os.pread(file.fileno(), length, at) for at in (0, size - length)))

@@ -2,14 +2,19 @@
 
 from pathlib import Path
 
+DATABASE = "private.duckdb"
+
 
 class Layout:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.link = root / "warehouse.duckdb"
-        self.database = root / "private.duckdb"
+        self.database = root / DATABASE
         self.snapshots = root / "snapshots"
         self.sources = root / "sources"
+        self.segments = root / "segments"
+        # Which files a scheduled pass had no use for. Losing it costs only time.
+        self.seen = root / "seen"
         self.staging = root / "staging"
         self.backups = root / "backups"
         # Copies of other machines' files, so that only new or changed ones are fetched.
@@ -18,6 +23,8 @@ class Layout:
         self.settings = root / "settings.toml"
         # Exists from before a commit until after its snapshot is published.
         self.unpublished = root / "unpublished"
+        # Exists from before a deletion until no copy of the database holds the deleted runs.
+        self.erasing = root / "erasing"
 
     def lock(self, purpose: str) -> Path:
         return self.root / "locks" / purpose
@@ -27,10 +34,6 @@ class Layout:
 
     def parquet(self, table: str, run_id: str, file_name: str) -> Path:
         return self.root / table / run_id / file_name
-
-    def empty_parquet(self, table: str) -> Path:
-        """Holds the table's columns and no rows, so that a view over no runs still has types."""
-        return self.root / table / "empty.parquet"
 
 
 def is_warehouse(folder: Path) -> bool:

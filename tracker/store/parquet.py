@@ -4,11 +4,16 @@ import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from tracker import series
 from tracker.bulk import COLUMNS, exact_pattern
+from tracker.sharing import make_folder
 from tracker.store.connections import Connection, fetch_column
 from tracker.store.durable import move_into_place
 from tracker.store.layout import Layout
 from tracker.store.literals import literal
+
+# Holds a table's columns and no rows, so that a view over no runs still has types.
+EMPTY = "empty.parquet"
 
 # A file's row in the database decides whether it counts, and gives its run, rank and clock.
 # The join says the same thing twice so that DuckDB opens no other run's files: it can prune them
@@ -38,7 +43,7 @@ def define_readers(connection: Connection, layout: Layout) -> None:
     them: a missing one must not stop the commands that mend it.
     """
     for table in COLUMNS:
-        _define_listing(connection, layout, table, [])
+        define_listing(connection, table, layout.root / table, [])
         connection.execute(
             f"create or replace view store.{table}_rows as"
             + _select_rows(layout, table, f"store.{table}_files('')")
@@ -54,16 +59,21 @@ def list_files(connection: Connection, layout: Layout) -> None:
     """The views name every file, so that an open snapshot never sees a later write."""
     query = "select run_id || '/' || file_name from store.bulk_files where table_name = ?"
     for table in COLUMNS:
-        _define_listing(connection, layout, table, fetch_column(connection, query, [table]))
+        define_listing(
+            connection, table, layout.root / table, fetch_column(connection, query, [table])
+        )
 
 
 def write_empty_files(connection: Connection, layout: Layout) -> None:
-    draft = layout.staging / "empty.parquet"
-    draft.parent.mkdir(exist_ok=True)
-    for table, types in COLUMNS.items():
+    draft = make_folder(layout.staging) / EMPTY
+    folders = {layout.root / table: types for table, types in COLUMNS.items()}
+    for table, types in series.COLUMNS.items():
+        folders[layout.segments / table] = {"series_id": "int64"} | types
+    for folder, types in folders.items():
         columns = ", ".join(f'null::{kind} as "{name}"' for name, kind in types.items())
+        draft.unlink(missing_ok=True)
         connection.execute(f"copy (select {columns} limit 0) to {literal(draft)} (format parquet)")
-        move_into_place([(draft, layout.empty_parquet(table))])
+        move_into_place([(draft, folder / EMPTY)])
 
 
 def files_of(connection: Connection, layout: Layout, run_ids: list[str] | None = None) -> set[Path]:
@@ -111,9 +121,9 @@ def _select_rows(layout: Layout, table: str, files: str) -> str:
     return _ROWS.format(folder=folder, columns=columns, files=files, table=table)
 
 
-def _define_listing(connection: Connection, layout: Layout, table: str, names: list[str]) -> None:
-    folder = literal(exact_pattern(layout.root / table) + "/")
-    empty = literal(layout.empty_parquet(table).name)
+def define_listing(connection: Connection, table: str, place: Path, names: list[str]) -> None:
+    """Make the macro `store.<table>_files(prefix)`, which lists files of one folder."""
+    folder, empty = literal(exact_pattern(place) + "/"), literal(EMPTY)
     # One string loads far quicker than a list of many, and each client loads it on opening.
     listing = f"string_split({literal(' '.join(names))}, ' ')"
     chosen = f"list_filter({listing}, lambda name: name != '' and starts_with(name, prefix))"

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import fields
 
+from tracker.provenance import redacted
 from tracker.records import Facts, Row
 from tracker.results import plain
 from tracker.store import prices
@@ -37,7 +38,11 @@ def load_runs(
 def with_facts(row: Row, found: Facts, stated: Facts) -> Row:
     """The row with new facts. The price stays unless what it was looked up by has changed."""
     stated = Facts(**row.get("stated", {})).overlaid(stated)
+    stated = redacted(stated)
     facts = Facts(origin="measured", status="finished").overlaid(found).overlaid(stated)
+    facts = redacted(facts)
+    if not facts.instance_type and row.get("instance_type") == facts.partition:
+        facts.instance_type = facts.partition  # it stood for the machine, and keeps its price
     if facts.instance_type:
         facts.instance_type = prices.canonical_instance(facts.instance_type)
         facts.instance_count = facts.instance_count or 1
@@ -59,11 +64,24 @@ def restated(row: Row, stated: Facts) -> Row:
     return with_facts(row, found, stated)
 
 
+def with_absorbed(row: Row, other: Row) -> Row:
+    """The row with what was stated of another run that turned out to be the same job."""
+    stated = Facts(**other["stated"]).overlaid(Facts(**row["stated"]))
+    stated.merged_ids = [
+        *row["stated"].get("merged_ids", []),
+        other["run_id"],
+        *other["stated"].get("merged_ids", []),
+    ]
+    # What a launcher said of one part does not hold for the whole.
+    stated.status = stated.started_at = stated.started_at_source = stated.duration_s = None
+    return row | {"stated": stated.known()}
+
+
 def replace_rows(connection: Connection, rows: list[Row]) -> None:
     run_ids = [row["run_id"] for row in rows]
     connection.execute("delete from store.runs where run_id = any(?)", [run_ids])
     insert(connection, "runs", [({}, rows)])
-    if any(row["instance_type"] for row in rows):
+    if any(row["instance_type"] or row.get("partition") for row in rows):
         for hint in prices.price_runs(connection, run_ids):
             log.warning("%s", hint)
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import logging
+import os
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tracker.errors import TrackerError
+from tracker.sharing import make_folder
 from tracker.store.connections import Connection, fetch_column, open_for_writing, writable
 from tracker.store.durable import move_into_place
 from tracker.store.layout import Layout
@@ -44,6 +47,7 @@ def is_current(connection: Connection, layout: Layout) -> bool:
 def open_current(layout: Layout) -> Iterator[Connection]:
     """The private database, made or upgraded if need be. The write lock must be held."""
     if layout.database.exists():
+        _take_over_log(layout)
         with open_for_writing(layout.database) as connection:
             if is_current(connection, layout):
                 yield connection
@@ -71,13 +75,21 @@ def alembic_config(database: Path) -> Iterator[Config]:
         yield config
 
 
+def _take_over_log(layout: Layout) -> None:
+    """DuckDB makes its log under the umask, so a colleague's killed write leaves one read-only."""
+    for left in layout.root.glob(f"{layout.database.name}.wal*"):
+        if not os.access(left, os.W_OK):
+            draft = make_folder(layout.staging) / f"{uuid.uuid4().hex}.wal"
+            move_into_place([(Path(shutil.copyfile(left, draft)), left)])
+
+
 def _migrate(layout: Layout) -> None:
     """Works on a copy, so that a failure or a crash leaves the old database."""
     from alembic import command
 
     workshop = layout.staging / "migration"
     shutil.rmtree(workshop, ignore_errors=True)
-    workshop.mkdir(parents=True)
+    make_folder(workshop)
     draft = workshop / layout.database.name
     is_upgrade = layout.database.exists()
     if is_upgrade:

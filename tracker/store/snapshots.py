@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tracker.bulk import COLUMNS
+from tracker.sharing import make_folder
 from tracker.store.connections import Connection, open_for_writing
 from tracker.store.durable import flush, move_into_place
 from tracker.store.layout import Layout
@@ -40,17 +41,16 @@ def publish(layout: Layout) -> None:
 
     workshop = layout.staging / "snapshot"
     shutil.rmtree(workshop, ignore_errors=True)
-    workshop.mkdir(parents=True)
+    make_folder(workshop)
     try:
         draft = Path(shutil.copyfile(layout.database, workshop / layout.link.name))
         if user_views := _user_view_files(layout):
             with open_for_writing(draft) as connection:
                 add_user_views(connection, user_views)
                 connection.execute("checkpoint")
-        draft.chmod(0o444)
         # A new name each time: renaming over an open database gives its clients stale reads.
         snapshot = layout.snapshots / f"{time.time_ns()}.duckdb"
-        move_into_place([(draft, snapshot)])
+        move_into_place([(draft, snapshot)], writable=False)
         draft.symlink_to(snapshot.relative_to(layout.root))
         draft.replace(layout.link)
         flush(layout.root)

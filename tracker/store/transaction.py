@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,38 +10,53 @@ import duckdb
 from filelock import FileLock
 
 from tracker.errors import TrackerError
-from tracker.store import blank, parquet, prices, schema, snapshots, views
-from tracker.store.connections import Connection, fetch_column
-from tracker.store.durable import flush
+from tracker.sharing import file_mode, make_folder
+from tracker.store import blank, parquet, prices, schema, segments, snapshots, views
+from tracker.store.connections import Connection, fetch_column, open_for_writing, writable
+from tracker.store.durable import flush, move_into_place
 from tracker.store.inserts import insert
 from tracker.store.layout import Layout
+from tracker.store.literals import literal
 from tracker.store.snapshots import Publication
+
+# The database file is rewritten once it is this large and half of it is free.
+SHRINK_FROM_BYTES = 8 * 2**20
 
 
 def lock(layout: Layout, purpose: str) -> FileLock:
     """The system releases it when its holder dies, so a crash leaves nothing to clear."""
-    layout.lock(purpose).parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(layout.lock(purpose), is_singleton=True)
+    path = layout.lock(purpose)
+    return FileLock(path, is_singleton=True, mode=file_mode(make_folder(path.parent)))
 
 
 @contextmanager
-def transaction(layout: Layout) -> Iterator[Connection]:
-    """The write lock must be held."""
+def transaction(layout: Layout, *, erasing: bool = False) -> Iterator[Connection]:
+    """Commit and publish a write. The write lock must be held.
+
+    With `erasing`, the bytes of deleted rows are left in neither the database nor the snapshot.
+    """
     try:
         if not (layout.database.exists() or layout.link.exists()):
             _create(layout)
         with schema.open_current(layout) as connection:
             _bring_up_to_date(connection, layout)
             connection.begin()
-            files_before = _files_digest(connection)
+            files_before = _file_digests(connection)
             yield connection
-            if _files_digest(connection) != files_before:
-                parquet.list_files(connection, layout)
+            segments.compact(connection, layout)
+            files_now = _file_digests(connection)
+            for kind, before, now in zip((parquet, segments), files_before, files_now, strict=True):
+                if now != before:
+                    kind.list_files(connection, layout)
             expired = parquet.expired(connection, layout)
-            layout.unpublished.touch()
+            if not layout.unpublished.exists():
+                layout.unpublished.touch()
             flush(layout.root)
             connection.commit()
             connection.execute("checkpoint")
+            is_sparse = _is_sparse(connection, layout)
+        if erasing or is_sparse:
+            _rewrite(layout)
         snapshots.publish(layout)
     except (duckdb.OperationalError, duckdb.FatalException) as error:
         raise TrackerError(
@@ -60,10 +75,16 @@ def private_copy(layout: Layout) -> Iterator[Path]:
         copy = Layout(Path(folder))
         shutil.copyfile(layout.link if layout.link.exists() else layout.database, copy.database)
         with schema.open_current(copy) as connection:
+            # A warehouse of an earlier format has no segments, nor the empty files of their views.
+            has_segments = layout.segments.exists()
+            if not has_segments:
+                parquet.write_empty_files(connection, copy)
             parquet.define_readers(connection, layout)
+            segments.define_views(connection, layout if has_segments else copy)
             if Publication.stored(connection).edition != Publication.due(layout).edition:
                 views.rebuild_views(connection)
             parquet.list_files(connection, layout)
+            segments.list_files(connection, layout if has_segments else copy)
         yield copy.database
 
 
@@ -85,14 +106,55 @@ def _bring_up_to_date(connection: Connection, layout: Layout) -> None:
     connection.execute("delete from store.publication")
     parquet.write_empty_files(connection, layout)
     parquet.define_readers(connection, layout)
+    segments.define_views(connection, layout)
     if stored.edition != due.edition:
         connection.begin()
         prices.load_catalogue(connection)
         connection.commit()
         views.rebuild_views(connection)
     parquet.list_files(connection, layout)
+    segments.list_files(connection, layout)
     insert(connection, "publication", [({}, [due._asdict()])])
 
 
-def _files_digest(connection: Connection) -> list[int]:
-    return fetch_column(connection, "select sum(hash(run_id, file_name)) from store.bulk_files")
+def _file_digests(connection: Connection) -> tuple[int, ...]:
+    query = """
+        select (select sum(hash(run_id, file_name)) from store.bulk_files),
+          (select sum(hash(file_name)) from store.segments)
+    """
+    return tuple(connection.execute(query).fetchall()[0])
+
+
+def _is_sparse(connection: Connection, layout: Layout) -> bool:
+    query = """
+        select free_blocks > used_blocks from pragma_database_size()
+        where database_name = current_database()
+    """
+    is_large = layout.database.stat().st_size > SHRINK_FROM_BYTES
+    return is_large and fetch_column(connection, query)[0]
+
+
+def _rewrite(layout: Layout) -> None:
+    """DuckDB neither shrinks a file nor clears what was deleted from it."""
+    draft = make_folder(layout.staging) / "rewritten.duckdb"
+    copy_tables(layout.database, draft)
+    with open_for_writing(draft) as connection:
+        connection.execute("delete from store.publication")
+        _bring_up_to_date(connection, layout)
+        connection.execute("checkpoint")
+    move_into_place([(draft, layout.database)])
+
+
+def copy_tables(database: Path, draft: Path, leaving_out: Collection[str] = ()) -> None:
+    """Write a new database with another's tables and rows, and none of its views."""
+    for leftover in draft.parent.glob(f"{draft.name}*"):
+        leftover.unlink()
+    with writable(database) as source, open_for_writing(draft) as connection:
+        connection.execute(f"attach {literal(source)} as earlier (type duckdb, read_only)")
+        connection.execute("begin; create schema store")
+        tables = "select table_name, sql from duckdb_tables() where database_name = 'earlier'"
+        for table, definition in connection.execute(tables).fetchall():
+            connection.execute(definition)
+            if table not in leaving_out:
+                connection.execute(f"insert into store.{table} from earlier.store.{table}")
+        connection.execute("commit; checkpoint")

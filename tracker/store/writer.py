@@ -2,25 +2,31 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tracker import series
 from tracker.records import Row, Rows, RunRecord
-from tracker.store import Store, parquet
+from tracker.store import Store, parquet, segments
 from tracker.store.compaction import compacted
-from tracker.store.connections import Connection
+from tracker.store.connections import Connection, fetch_rows
 from tracker.store.durable import move_into_place, sha256_of
 from tracker.store.inserts import delete_runs, insert
 from tracker.store.layout import Layout
-from tracker.store.run_rows import load_runs, replace_rows, with_facts
+from tracker.store.run_rows import load_runs, replace_rows, with_absorbed, with_facts
 from tracker.store.sql_files import SQL_FOLDER
-from tracker.store.versions import Names, Versions
+from tracker.store.versions import Names, Versions, drop_empty_versions
 from tracker.version import VERSION
 
 # Summing a small run keeps only one core busy. More at once would cost memory on large ones.
 RUNS_AT_ONCE = 2
-_SUMS_OF = {"metrics": "metric_sums", "device_samples": "gpu_sums"}
+
+# The sums of these series still hold, as far as their stored rows go.
+_STILL_SUMMED = """
+select series_id, abandoned_from_step, abandoned_from_epoch from store.series
+where run_id = any(?) and series_id in (select series_id from store.series_sums)
+"""
 
 
 def save_runs(store: Store, records: Sequence[RunRecord]) -> None:
@@ -33,7 +39,7 @@ def save_runs(store: Store, records: Sequence[RunRecord]) -> None:
 
 
 def prepare(record: RunRecord, scratch: Path) -> None:
-    """The slow part of storing a run, which needs no lock."""
+    """Do the slow part of storing a run, which needs no lock."""
     if any(file.table == "spans" for file in record.bulk):
         from tracker.store.summaries import summarise
 
@@ -43,6 +49,11 @@ def prepare(record: RunRecord, scratch: Path) -> None:
         from tracker.store.io_sums import add_io_sums
 
         add_io_sums(record)
+    for table in record.tables.keys() & series.COLUMNS:
+        whole = series.Series(table)
+        for rows in record.tables.pop(table):
+            whole.add(rows)
+        record.add_series(whole)
     listed = [
         {
             "table_name": file.table,
@@ -56,9 +67,25 @@ def prepare(record: RunRecord, scratch: Path) -> None:
     record.add("bulk_files", listed)
 
 
-def write_runs(connection: Connection, layout: Layout, records: Sequence[RunRecord]) -> None:
-    """Add prepared runs to an open transaction. Their Parquet files move into the warehouse."""
-    stored = load_runs(connection, [record.run_id for record in records])
+def write_runs(
+    connection: Connection,
+    layout: Layout,
+    records: Sequence[RunRecord],
+    absorbed: Mapping[str, str] | None = None,
+) -> None:
+    """Add prepared runs to an open transaction. `absorbed` maps runs to those that take them in."""
+    run_ids = [record.run_id for record in records]
+    stored = load_runs(connection, [*run_ids, *(absorbed or ())])
+    replaced = list(stored)
+    for old_id, run_id in (absorbed or {}).items():
+        stored[run_id] = with_absorbed(stored[run_id], stored.pop(old_id))
+        query = "update store.runs set parent_run_id = $1, stated = json_merge_patch(stated, {parent_run_id: $1}::json) where parent_run_id = $2"
+        connection.execute(query, [run_id, old_id])
+    summed = fetch_rows(connection, _STILL_SUMMED, [replaced]) if replaced else []
+    if replaced:
+        parquet.retire(connection, layout, parquet.files_of(connection, layout, replaced))
+        delete_runs(connection, replaced)
+
     versions, names = Versions(connection), Names(connection)
     run_rows = []
     pieces: dict[str, list[tuple[Row, Rows]]] = defaultdict(list)
@@ -70,14 +97,14 @@ def write_runs(connection: Connection, layout: Layout, records: Sequence[RunReco
         )
         for table, batches in record.tables.items():
             pieces[table] += [({"run_id": record.run_id}, rows) for rows in batches]
-
-    parquet.retire(connection, layout, parquet.files_of(connection, layout, list(stored)))
-    delete_runs(connection, list(stored))
     replace_rows(connection, run_rows)
     for table, table_pieces in pieces.items():
         insert(connection, table, table_pieces)
-    for table in sorted(pieces.keys() & _SUMS_OF):
-        add_sums(connection, _SUMS_OF[table], [record.run_id for record in records])
+    _write_series(connection, layout, records, summed)
+    if replaced:
+        segments.drop_dead_rows(connection)
+    if absorbed:
+        drop_empty_versions(connection)
     move_into_place(
         (file.path, layout.parquet(file.table, record.run_id, file.path.name))
         for record in records
@@ -86,8 +113,57 @@ def write_runs(connection: Connection, layout: Layout, records: Sequence[RunReco
 
 
 def add_sums(connection: Connection, table: str, run_ids: list[str]) -> None:
-    query = (SQL_FOLDER / "summaries" / f"{table}.sql").read_text(encoding="utf-8")
-    connection.execute(f"insert into store.{table} by name\n{query}", [run_ids])
+    connection.execute(f"insert into store.{table} by name\n{_summary(table)}", [run_ids])
+
+
+def _write_series(
+    connection: Connection, layout: Layout, records: Sequence[RunRecord], summed: list[Row]
+) -> None:
+    by_table = defaultdict(list)
+    for record in records:
+        for each in record.series:
+            by_table[each.table].append(each)
+    for table, grown in by_table.items():
+        segments.append(connection, layout, table, grown)
+    run_ids = [record.run_id for record in records]
+    if by_table.keys() - {"logged_steps"}:
+        segments.list_files(connection, layout)
+    if "metrics" in by_table:
+        _sum_metrics(connection, records, summed)
+    if "device_samples" in by_table:
+        add_sums(connection, "gpu_sums", run_ids)
+
+
+def _sum_metrics(connection: Connection, records: Sequence[RunRecord], summed: list[Row]) -> None:
+    """Add the new rows to their series' sums, and read stored rows only where those are void."""
+    rows = [row for r in records for row in r.rows("series") if row["table_name"] == "metrics"]
+    cuts = ("series_id", "abandoned_from_step", "abandoned_from_epoch")
+    valid = {tuple(row.values()) for row in summed} & {tuple(map(row.get, cuts)) for row in rows}
+    carried = [series_id for series_id, *_ in valid]
+    each_series = [each for record in records for each in record.series if each.table == "metrics"]
+    void = list({each.series_id for each in each_series if each.stored_rows} - set(carried))
+    source = "new_metrics"
+    if void:
+        listed = ", ".join(map(str, void))
+        source = f"""(
+            from new_metrics where series_id not in ({listed})
+            union all from store.metrics_rows where series_id in ({listed})
+        )"""
+    connection.execute(f"create or replace temp view unsummed_metrics as from {source}")
+    connection.execute(
+        f"create or replace temp table sums as\n{_summary('series_sums')}", [carried]
+    )
+    add_sums(connection, "metric_sums", [record.run_id for record in records])
+    # Only a long series is worth the room: a short one is read again when its run changes.
+    long = [each.series_id for each in each_series if each.is_long]
+    if long:
+        connection.execute("delete from store.series_sums where series_id = any(?)", [long])
+        query = "insert into store.series_sums by name from sums where series_id = any(?)"
+        connection.execute(query, [long])
+
+
+def _summary(name: str) -> str:
+    return (SQL_FOLDER / "summaries" / f"{name}.sql").read_text(encoding="utf-8")
 
 
 def _new_row(record: RunRecord, versions: Versions, names: Names) -> Row:

@@ -1,16 +1,20 @@
 """A consistent copy of a warehouse, made while others go on writing to it."""
 
-import os
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from tracker.errors import TrackerError
 from tracker.progress import progress
-from tracker.store import Store, kept, parquet
+from tracker.sharing import make_folder
+from tracker.store import Store, kept, parquet, segments
+from tracker.store.connections import Connection
 from tracker.store.durable import flush
 from tracker.store.layout import Layout
+
+_UNFINISHED = "UNFINISHED.txt"
 
 
 def backup(store: Store, output: Path) -> Path:
@@ -24,21 +28,42 @@ def backup(store: Store, output: Path) -> Path:
     output = output.expanduser().resolve()
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise TrackerError(f"{output} already exists. Name a new or empty folder for the backup.")
-    draft = output.with_name(f".{output.name}.{os.getpid()}.partial")
-    try:
-        with _frozen(store) as frozen:
-            for path in progress([p for p in frozen.rglob("*") if p.is_file()], "Copying"):
-                copy = draft / path.relative_to(frozen)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                flush(Path(shutil.copyfile(path, copy)))
-        for folder in [draft, *(path for path in draft.rglob("*") if path.is_dir())]:
-            flush(folder)
-        draft.replace(output)
-    finally:
+    output.parent.mkdir(parents=True, exist_ok=True)
+    # The next backup to this place takes over what a killed one left.
+    draft = output.with_name(f"{output.name}.partial")
+    with store.lock(f"backup-{zlib.crc32(bytes(output))}"):
+        if draft.exists() and not (draft / _UNFINISHED).exists() and any(draft.iterdir()):
+            raise TrackerError(f"{draft} is in the way. Move it, or name another folder.")
         shutil.rmtree(draft, ignore_errors=True)
+        try:
+            draft.mkdir()
+            (draft / _UNFINISHED).write_text("This backup was cut short. Remove its folder.\n")
+            _copy(store, draft)
+            Store(draft).republish()
+            draft.replace(output)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    (output / _UNFINISHED).unlink()
     flush(output.parent)
     Store(output).republish()
     return output
+
+
+def files_in_use(connection: Connection, layout: Layout) -> set[Path]:
+    copies = set(map(layout.kept_copy, kept.pieces_of(connection)))
+    return (
+        parquet.files_of(connection, layout) | copies | set(segments.files_of(connection, layout))
+    )
+
+
+def _copy(store: Store, draft: Path) -> None:
+    with _frozen(store) as frozen:
+        for path in progress([p for p in frozen.rglob("*") if p.is_file()], "Copying"):
+            copy = draft / path.relative_to(frozen)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            flush(Path(shutil.copyfile(path, copy)))
+    for folder in [draft, *(path for path in draft.rglob("*") if path.is_dir())]:
+        flush(folder)
 
 
 @contextmanager
@@ -47,10 +72,10 @@ def _frozen(store: Store) -> Iterator[Path]:
     layout = store.layout
     with store.staging() as scratch:
         frozen = Layout(scratch / "frozen")
-        frozen.root.mkdir()
+        make_folder(frozen.root)
         with store.lock("write"):
             with store.writing() as connection:
-                files = parquet.files_of(connection, layout) | kept.copies_of(connection, layout)
+                files = files_in_use(connection, layout)
             shutil.copyfile(layout.database, frozen.database)
             for path in files:
                 _link(path, frozen.root / path.relative_to(layout.root))
@@ -63,7 +88,7 @@ def _frozen(store: Store) -> Iterator[Path]:
 def _link(path: Path, link: Path) -> None:
     if not path.exists():
         raise TrackerError(f"{path} is missing, so no backup was made. Run `tracker check`.")
-    link.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(link.parent)
     try:
         link.hardlink_to(path)
     except OSError:  # not every file system has hard links

@@ -10,14 +10,16 @@ import duckdb
 from filelock import FileLock, Timeout
 
 from tracker.bulk import COLUMNS
-from tracker.errors import TrackerError
 from tracker.progress import progress
-from tracker.store import Store, kept, parquet
+from tracker.results import first_few
+from tracker.store import Store, kept, parquet, segments
 from tracker.store.connections import Connection, fetch_column, fetch_rows, open_for_reading
 from tracker.store.durable import sha256_of
 from tracker.store.inserts import run_tables
 from tracker.store.layout import Layout
 from tracker.store.refs import full_name
+from tracker.upkeep.backing_up import files_in_use
+from tracker.upkeep.deleting import erase_from_copies, purge_segments
 
 
 class Finding(NamedTuple):
@@ -35,24 +37,56 @@ def check(store: Store, *, clean: bool = False) -> list[Finding]:
         suspects = set(_damaged_files(connection, store.layout))
     if not store.is_writable():
         return problems + sorted(suspects)
-    with store.lock("write"), store.lock("staging"), store.reading() as connection:
-        in_use = _files_in_use(connection, store.layout)
-        # A run may have been replaced or deleted while its files were being read.
-        problems += sorted(finding for finding in suspects if Path(finding.subject) in in_use)
-        problems += _damaged_database(store.layout)
-        leftovers = list(_dead_staging(store.layout))
-        # The snapshot does not know the files of runs that are committed but not yet published.
-        if not store.layout.unpublished.exists():
-            leftovers += _unused_files(connection, store.layout, in_use)
-        for path in leftovers if clean else []:
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                parquet.remove([path])
+    with store.lock("write"):
+        if clean:
+            _repair(store, {Path(finding.subject) for finding in suspects})
+        with store.lock("staging"), store.reading() as connection:
+            in_use = files_in_use(connection, store.layout)
+            # A run may have been replaced or deleted while its files were being read.
+            problems += sorted(finding for finding in suspects if Path(finding.subject) in in_use)
+            problems += _damaged_database(store.layout)
+            leftovers = list(_dead_staging(store.layout))
+            # The snapshot does not know the files of runs that are committed but not yet published.
+            if not store.layout.unpublished.exists():
+                leftovers += _unused_files(connection, store.layout, in_use)
+            for path in leftovers if clean else []:
+                if path.is_dir():
+                    shutil.rmtree(path, ignore_errors=True)  # its owner may be removing it too
+                else:
+                    parquet.remove([path])
     kind, advice = (
         ("removed", "") if clean else ("leftover", " `tracker check --clean` removes it.")
     )
     return problems + [Finding(kind, str(path), f"No run needs it.{advice}") for path in leftovers]
+
+
+def _repair(store: Store, damaged: set[Path]) -> None:
+    """Finish what a killed `delete` began, and let go of damaged segments that no run needs."""
+    if list(_damaged_database(store.layout)):
+        return
+    with store.reading() as connection:
+        was_erasing = store.layout.erasing.exists()
+        spare = [
+            path
+            for path in damaged
+            if path in segments.files_of(connection, store.layout)
+            and not _runs_in(connection, path)
+        ]
+    if was_erasing or spare:
+        with store.writing(erasing=True) as connection:
+            segments.forget(connection, store.layout, spare)
+            old_segments = purge_segments(connection, store.layout)
+        parquet.remove(old_segments)
+        erase_from_copies(store)
+
+
+def _runs_in(connection: Connection, segment: Path) -> list[str]:
+    """The runs that may have rows in a segment."""
+    query = """
+        select distinct run_id from store.series join store.segments using (table_name)
+        where file_name = ? and series_id between first_series and last_series order by all
+    """
+    return fetch_column(connection, query, [segment.name])
 
 
 def _broken_references(connection: Connection) -> Iterator[Finding]:
@@ -82,12 +116,18 @@ def _damaged_files(connection: Connection, layout: Layout) -> Iterator[Finding]:
                 f"This Parquet file of {full_name(file)} is {_state(path)}. `tracker reingest "
                 f"{file['run_id'][:12]}` rebuilds a run that has sources; else delete the run.",
             )
-    copies = "select sha256, min(path) from store.sources where sha256 is not null group by sha256"
-    for sha256, source in progress(connection.execute(copies).fetchall(), "Checking sources"):
-        path = layout.kept_copy(sha256)
-        try:
-            kept.restore(path, sha256)
-        except TrackerError:
+    for path, sha256 in progress(
+        segments.files_of(connection, layout).items(), "Checking segments"
+    ):
+        if _checksum(path) != sha256:
+            runs = first_few([run_id[:12] for run_id in _runs_in(connection, path)], 20)
+            mend = f"`tracker reingest` rebuilds its runs ({runs}), and " if runs else ""
+            message = (
+                f"This segment is {_state(path)}. {mend}`tracker check --clean` then drops it."
+            )
+            yield Finding("problem", str(path), message)
+    for sha256, source in progress(kept.pieces_of(connection).items(), "Checking sources"):
+        if not kept.is_intact(path := layout.kept_copy(sha256), sha256):
             message = f"The kept copy of {source} is {_state(path)}. Restore it from a backup."
             yield Finding("problem", str(path), message)
 
@@ -112,15 +152,11 @@ def _state(path: Path) -> str:
     return "damaged" if path.exists() else "missing"
 
 
-def _files_in_use(connection: Connection, layout: Layout) -> set[Path]:
-    return parquet.files_of(connection, layout) | kept.copies_of(connection, layout)
-
-
 def _unused_files(connection: Connection, layout: Layout, in_use: set[Path]) -> list[Path]:
     recent = "select path from store.retired_files where retired_at > now() - interval 1 day"
     retired = {layout.root / path for path in fetch_column(connection, recent)}
-    folders = [layout.sources, *(layout.root / table for table in COLUMNS)]
-    present = {path for folder in folders for path in folder.glob("*/*")}
+    folders = [layout.sources, layout.segments, *(layout.root / table for table in COLUMNS)]
+    present = {p for folder in folders for p in folder.glob("*/*") if p.name != parquet.EMPTY}
     return sorted(present - in_use - retired)
 
 
@@ -130,6 +166,6 @@ def _dead_staging(layout: Layout) -> Iterator[Path]:
             if (path / "in-use").exists():
                 with FileLock(path / "in-use", blocking=False):
                     pass
-        except Timeout:
+        except (Timeout, FileNotFoundError):
             continue
         yield path

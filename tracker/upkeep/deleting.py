@@ -1,36 +1,82 @@
-"""Deleting runs, and freeing their space at once."""
+"""Deleting runs: erasing their bytes, and freeing their space at once."""
 
 import logging
 import shutil
+from pathlib import Path
 
-from tracker.store import Store, kept, parquet, snapshots
+from tracker import series
+from tracker.store import Store, kept, parquet, segments, snapshots
+from tracker.store.connections import Connection, fetch_column, open_for_writing
+from tracker.store.durable import move_into_place
 from tracker.store.inserts import delete_runs
+from tracker.store.layout import Layout
+from tracker.store.transaction import copy_tables
 from tracker.store.versions import drop_empty_versions
 
 log = logging.getLogger(__name__)
 
 _REMEMBER = """
 insert into store.deletions by name
-select distinct run_id as deleted_run_id, sources.experiment, path, part, sha256, bytes,
-  try_cast(outline ->> 'first_ns' as bigint) as first_ns
+select distinct run_id as deleted_run_id, part, sha256, bytes, pieces,
+  sha256(sources.experiment || '/' || path) as place,
+  sha256(concat_ws('/', sources.experiment, parse_filename(path, 'forward_slash'), sha256)) as content,
+  try_cast(outline ->> 'first_ns' as bigint) as first_ns,
+  outline -> 'opening' as opening
 from store.runs left join store.sources using (run_id)
 where run_id = any($1)
+union all by name
+select unnest(merged_ids::varchar[]) as deleted_run_id from store.runs where run_id = any($1)
 """
 
 
 def delete(store: Store, run_ids: list[str]) -> None:
     layout = store.layout
-    with store.deciding(), store.lock("write"):
-        with store.writing() as connection:
+    with store.ingest_lock(), store.lock("write"):
+        if not layout.erasing.exists():
+            layout.erasing.touch()
+        with store.writing(erasing=True) as connection:
             folders = {path.parent for path in parquet.files_of(connection, layout, run_ids)}
-            copies = kept.hashes_of(connection, run_ids)
+            copies = kept.pieces_of(connection, run_ids)
             connection.execute(_REMEMBER, [run_ids])
             delete_runs(connection, run_ids)
             drop_empty_versions(connection)
-            unused_copies = kept.unreferenced(layout, connection, copies)
+            unused = kept.unreferenced(layout, connection, copies)
+            old_segments = purge_segments(connection, layout)
         for folder in folders:
             shutil.rmtree(folder, ignore_errors=True)
-        parquet.remove(unused_copies)
-        snapshots.remove_earlier(layout)
-    if folders:
-        log.warning("Clients that have the warehouse open must reconnect before they read spans.")
+        parquet.remove(unused + old_segments)
+        erase_from_copies(store)
+    if folders or old_segments:
+        log.warning("Clients that have the warehouse open must reconnect before they read it.")
+
+
+def purge_segments(connection: Connection, layout: Layout) -> list[Path]:
+    """Drop every row of a series that is gone. Returns the segments to remove after the commit."""
+    segments.drop_dead_rows(connection)
+    for table in series.COLUMNS:
+        segments.purge(connection, layout, table)
+    query = "delete from store.retired_files where starts_with(path, ?) returning path"
+    return [layout.root / p for p in fetch_column(connection, query, [f"{layout.segments.name}/"])]
+
+
+def erase_from_copies(store: Store) -> None:
+    """Take deleted runs out of earlier snapshots and upgrades' backups. Hold the write lock."""
+    layout = store.layout
+    snapshots.remove_earlier(layout)
+    deleted = [
+        run_id
+        for (run_id,) in store.table("select distinct deleted_run_id from store.deletions").rows
+    ]
+    for backup in layout.backups.glob("before-*.duckdb"):
+        with store.staging() as scratch:
+            copy = Path(shutil.copyfile(backup, scratch / "backup.duckdb"))
+            with open_for_writing(copy) as connection:
+                query = "select run_id from store.runs where run_id = any(?)"
+                if not (held := fetch_column(connection, query, [deleted])):
+                    continue
+                delete_runs(connection, held)
+                drop_empty_versions(connection)
+                connection.execute("delete from store.publication; checkpoint")
+            copy_tables(copy, scratch / "erased.duckdb", leaving_out={"seen_files"})
+            move_into_place([(scratch / "erased.duckdb", backup)])
+    layout.erasing.unlink(missing_ok=True)

@@ -22,6 +22,14 @@ class Table(SQLModel, registry=registry(metadata=sa.MetaData(schema="store"))):
     """A table names its key in `__mapper_args__`, which tells SQLAlchemy and builds no index."""
 
 
+class SeriesTable(Table):
+    """The newest rows of a long table. The rest are in Parquet segments with the same columns."""
+
+    __mapper_args__: ClassVar = {"primary_key": ["series_id"]}
+
+    series_id: Int
+
+
 class RunTable(Table):
     """Rows that belong to a run. They are replaced, merged and deleted with it."""
 

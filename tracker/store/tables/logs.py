@@ -1,9 +1,9 @@
 """What training logs record."""
 
-from tracker.store.tables.base import Int, MaybeInt, MaybeMoment, MaybeReal, RunTable
+from tracker.store.tables.base import Int, MaybeInt, MaybeMoment, MaybeReal, RunTable, SeriesTable
 
 
-class Metric(RunTable, table=True):
+class Metric(SeriesTable, table=True):
     __tablename__ = "metrics"
 
     name: str
@@ -34,6 +34,8 @@ class Epoch(RunTable, table=True):
     epoch: Int
     started_at: MaybeMoment
     duration_s: MaybeReal
+    attempt: MaybeInt
+    is_abandoned: bool | None
 
 
 class Phase(RunTable, table=True):
@@ -45,7 +47,7 @@ class Phase(RunTable, table=True):
     ended_at: MaybeMoment
 
 
-class LoggedStep(RunTable, table=True):
+class LoggedStep(SeriesTable, table=True):
     __tablename__ = "logged_steps"
 
     step: Int

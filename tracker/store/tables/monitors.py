@@ -1,9 +1,18 @@
 """What hardware monitors and I/O tracers record."""
 
-from tracker.store.tables.base import Int, MaybeInt, MaybeMoment, MaybeReal, Moment, Real, RunTable
+from tracker.store.tables.base import (
+    Int,
+    MaybeInt,
+    MaybeMoment,
+    MaybeReal,
+    Moment,
+    Real,
+    RunTable,
+    SeriesTable,
+)
 
 
-class DeviceSample(RunTable, table=True):
+class DeviceSample(SeriesTable, table=True):
     __tablename__ = "device_samples"
 
     # The file that it came from. It tells apart the gpu0 of two hosts that are not named.

@@ -72,6 +72,37 @@ class Run(RunTable, table=True):
     git_diff: str | None
     parent_run_id: str | None
     point_key: str | None
+    grouped_by: str | None
+    merged_ids: MaybeJson
+
+
+class Attempt(RunTable, table=True):
+    """One launch. A run with no row here has one, which its own columns describe."""
+
+    __tablename__ = "attempts"
+
+    attempt: Int
+    submitted_at: MaybeMoment
+    started_at: MaybeMoment
+    duration_s: MaybeReal
+    first_step: MaybeInt
+    last_step: MaybeInt
+    status: str | None
+    cause: str | None
+    message: str | None
+    job_id: str | None
+    changed_params: MaybeJson
+
+
+class SchedulerRecord(Table, table=True):
+    """What `sacct` said of one launch, for whichever run turns out to have its job id."""
+
+    __tablename__ = "scheduler_records"
+    __mapper_args__: ClassVar = {"primary_key": ["job_id", "first_ns"]}
+
+    job_id: str
+    first_ns: Int
+    reading: Json
 
 
 class Source(Table, table=True):
@@ -90,12 +121,21 @@ class Source(Table, table=True):
     part: Int
     sha256: str | None
     bytes: Int
+    # The hash and size of each kept piece, if there are several, and `kept.Copy.edges`.
+    pieces: MaybeJson
+    edges: MaybeInt
     modified_ns: Int
+    # A hash of its path, size and time when it was last seen.
+    stamp: MaybeInt
     format: str | None
     status: str
     message: str | None
     # Enough of the reading to group it with later files without reading it again.
     outline: MaybeJson
+    # The outermost folder in which other files of its job may lie.
+    folder: str | None
+    # Of a long file: its reading, with the ids of its series in place of their rows.
+    reading: MaybeJson
     # The options that bear on how it is read, such as the time zone.
     options: MaybeJson
     added_at: Moment
@@ -121,37 +161,23 @@ class RetiredFile(Table, table=True):
     retired_at: Moment
 
 
-class SeenFile(Table, table=True):
-    """What a path held when it was last read, so that an unchanged file is not read again."""
-
-    __tablename__ = "seen_files"
-    __mapper_args__: ClassVar = {"primary_key": ["experiment", "path"]}
-
-    experiment: str
-    path: str
-    bytes: Int
-    modified_ns: Int
-    sha256: str | None
-    failure: str | None
-    outlines: Json
-    # Changes with the readers and their settings, which may then find more in the file.
-    readers: str
-
-
 class Deletion(Table, table=True):
-    """A deleted run and its files, which scheduled ingestion must not bring back."""
+    """A deleted run's file, which scheduled ingestion must not bring back. It holds no text."""
 
     __tablename__ = "deletions"
-    __mapper_args__: ClassVar = {"primary_key": ["deleted_run_id", "path"]}
+    __mapper_args__: ClassVar = {"primary_key": ["deleted_run_id", "place"]}
 
     deleted_run_id: str
-    experiment: str | None
-    path: str | None
+    # Hashes of the experiment with the path, and with the file's name and bytes.
+    place: str | None
+    content: str | None
     part: MaybeInt
     sha256: str | None
     bytes: MaybeInt
-    # The first moment in the file, which stays as it grows.
+    pieces: MaybeJson
+    # How the file begins, which stays as it grows.
     first_ns: MaybeInt
+    opening: MaybeJson
 
 
 class Publication(Table, table=True):

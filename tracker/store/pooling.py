@@ -5,13 +5,13 @@ import math
 import shutil
 from pathlib import Path
 
+from tracker import series
+from tracker.bulk import exact_pattern
 from tracker.errors import TrackerError, UsageError
-from tracker.ingest import history
-from tracker.ingest.summary import IngestSummary
 from tracker.progress import progress
 from tracker.records import Facts, Row
-from tracker.store import Store, kept, parquet, schema
-from tracker.store.connections import Connection, fetch_rows, open_for_reading
+from tracker.store import Store, kept, parquet, schema, segments
+from tracker.store.connections import Connection, fetch_column, fetch_rows, open_for_reading
 from tracker.store.durable import move_into_place, sha256_of
 from tracker.store.inserts import delete_runs, run_tables
 from tracker.store.layout import Layout
@@ -37,36 +37,49 @@ order by version, added_at
 """
 
 
-def merge_warehouse(store: Store, other: Store, *, scheduled: bool = False) -> IngestSummary:
-    """Runs keep their ids, experiments, prices and edits. Versions are numbered afresh.
+def merge_warehouse(
+    store: Store, other: Store, *, scheduled: bool = False
+) -> tuple[list[str], list[str], list[str]]:
+    """Returns the names of the runs that were added, updated and unchanged.
+
+    Runs keep their ids, experiments, prices and edits. Versions are numbered afresh.
 
     A run that came earlier and has grown there since is replaced, and keeps its edits from here.
     """
     if other.root == store.root:
         raise UsageError(f"{other.root} is the warehouse being written to. Name another one.")
-    with store.staging() as scratch, store.deciding():
+    with store.staging() as scratch, store.ingest_lock():
         copy = _current_copy(other, scratch)
         ours = store.rows(_RUNS) if store.exists() else []
         sizes, identities = {r["run_id"]: r["bytes"] for r in ours}, {r["identity"] for r in ours}
-        unwanted = history.deleted_run_ids(store) if scheduled else set()
+        unwanted = _unwanted(store, scheduled) if store.exists() else set()
         with open_for_reading(copy.database) as theirs:
             runs = [run for run in fetch_rows(theirs, _RUNS) if run["run_id"] not in unwanted]
             new = [r for r in runs if r["run_id"] not in sizes and r["identity"] not in identities]
             grown = [r for r in runs if r["bytes"] > sizes.get(r["run_id"], math.inf)]
             moves = _stage_files(theirs, other.layout, store.layout, _ids(new + grown), scratch)
+            long_tables = _staged_segments(theirs, other.layout, _ids(new + grown), scratch)
         if new or grown or not store.exists():
             with store.writing() as connection:
                 connection.execute(f"attach {literal(copy.database)} as other (read_only)")
                 _copy_prices(connection)
                 _add_runs(connection, new)
                 _replace_runs(connection, store.layout, _ids(grown))
+                _copy_series(connection, store.layout, _ids(new + grown), long_tables)
                 move_into_place(moves)
     taken = set(_ids(new + grown))
-    return IngestSummary(
-        added=[run["name"] for run in new],
-        updated=[run["name"] for run in grown],
-        unchanged=[run["name"] for run in runs if run["run_id"] not in taken],
-    )
+    unchanged = [run for run in runs if run["run_id"] not in taken]
+    added, updated, same = ([run["name"] for run in each] for each in (new, grown, unchanged))
+    return added, updated, same
+
+
+def _unwanted(store: Store, scheduled: bool) -> set[str]:
+    """Runs that were merged into others here and, on a schedule, those that were deleted."""
+    query = """
+        select unnest(merged_ids::varchar[]) from store.runs
+        union select deleted_run_id from store.deletions where ?
+    """
+    return {run_id for (run_id,) in store.table(query, [scheduled]).rows}
 
 
 def _ids(runs: list[Row]) -> list[str]:
@@ -98,14 +111,60 @@ def _stage_files(
         if sha256_of(staged) != file["sha256"]:
             raise _damaged(source, source.parquet(*place))
         moves.append((staged, target.parquet(*place)))
-    for sha256 in progress(kept.hashes_of(theirs, run_ids), "Copying sources"):
+    for sha256 in progress(kept.pieces_of(theirs, run_ids), "Copying sources"):
         staged = _copied(source, source.kept_copy(sha256), scratch / sha256)
-        try:
-            kept.restore(staged, sha256)
-        except TrackerError:
-            raise _damaged(source, source.kept_copy(sha256)) from None
+        if not kept.is_intact(staged, sha256):
+            raise _damaged(source, source.kept_copy(sha256))
         moves.append((staged, target.kept_copy(sha256)))
     return moves
+
+
+def _staged_segments(
+    theirs: Connection, source: Layout, run_ids: list[str], scratch: Path
+) -> dict[str, list[Path]]:
+    """Verified copies of the segments that may hold these runs' rows, by table."""
+    query = """
+        select table_name, file_name, sha256 from store.segments where exists (
+          from store.series where run_id = any(?) and series.table_name = segments.table_name
+            and series_id between first_series and last_series
+        ) order by first_series, rowid
+    """
+    staged: dict[str, list[Path]] = {table: [] for table in series.COLUMNS}
+    for number, (table, name, sha256) in enumerate(theirs.execute(query, [run_ids]).fetchall()):
+        path = source.segments / table / name
+        staged[table].append(_copied(source, path, scratch / f"segment-{number}"))
+        if sha256_of(staged[table][-1]) != sha256:
+            raise _damaged(source, path)
+    return staged
+
+
+def _copy_series(
+    connection: Connection, layout: Layout, run_ids: list[str], staged: dict[str, list[Path]]
+) -> None:
+    """They take new ids, since rows here may still have the old ones."""
+    segments.drop_dead_rows(connection)
+    query = "select series_id from store.series where run_id = any(?) order by all"
+    old_ids = fetch_column(connection, query, [run_ids])
+    connection.execute(
+        "create or replace temp table ids as select unnest(?::bigint[]) as old, unnest(?::bigint[]) as new",
+        [old_ids, [series.new_id() for _ in old_ids]],
+    )
+    connection.execute(
+        "update store.series set series_id = new from ids where series_id = old and run_id = any(?)",
+        [run_ids],
+    )
+    # Saved readings name the old ids. Without them, a file is read again when its run changes.
+    connection.execute("update store.sources set reading = null where run_id = any(?)", [run_ids])
+    for table, paths in staged.items():
+        files = (
+            f"read_parquet({literal(list(map(exact_pattern, paths)))}, hive_partitioning = false)"
+        )
+        rows = f"from {files} union all by name " * bool(paths) + f"from other.store.{table}"
+        renumbered = f"(select new as series_id, theirs.* exclude (series_id) from ({rows}) as theirs join ids on series_id = old)"
+        if paths:
+            segments.add_from(connection, layout, table, renumbered)
+        else:
+            connection.execute(f"insert into store.{table} by name from {renumbered}")
 
 
 def _copied(source: Layout, path: Path, copy: Path) -> Path:

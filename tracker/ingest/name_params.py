@@ -15,8 +15,8 @@ _WORDS = {
     "batch_size": r"(?:batch(?:[_-]?size)?|bs)[=_-]?(\d+k?)|(\d+k?)(?:batch|bs)",
     "workers": r"(\d+)workers?|(?:num_?)?workers[=_-]?(\d+)",
 }
-# Alone, `7b` is a model's size and `b4` a variant of one. They count only after a GPU count.
-_LETTERS = {"batch_size": r"(\d+k?)b|b(\d+k?)", "workers": r"(\d+)w|w(\d+)"}
+# Alone, `b4` is a variant of a model, so these count only after a GPU count. `70b` is its size.
+_LETTERS = {"batch_size": r"(\d+k)b|b(\d+k?)", "workers": r"(\d+)w|w(\d+)"}
 _SHORT_GPUS = r"(\d+)g(?=[_-](?:\d+k?b|b\d|batch))"
 
 

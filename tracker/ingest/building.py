@@ -1,0 +1,267 @@
+"""The one way in which a run is written: from all of its files, of which only the new are read."""
+
+import copy
+import json
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tracker.ingest import reading, stored
+from tracker.ingest.assembly import assemble
+from tracker.ingest.files import FoundFile, shown
+from tracker.ingest.launches import FORGOTTEN_NS, natural_order
+from tracker.ingest.name_params import params_from_name
+from tracker.ingest.naming import common_folder, name_files, stem
+from tracker.ingest.options import IngestOptions
+from tracker.ingest.run_files import RunFile
+from tracker.ingest.staging import StagedFile, StagingArea, in_batches, read_kept, stage_here
+from tracker.ingest.summary import IngestSummary, report
+from tracker.readers import Reading
+from tracker.records import RunRecord
+from tracker.store import Store, kept
+from tracker.store.connections import Connection
+from tracker.store.writer import prepare, write_runs
+
+
+class RunBuilder:
+    """Make and use it within `store.ingest_lock()`."""
+
+    def __init__(self, store: Store, area: StagingArea) -> None:
+        self.store, self.area = store, area
+        self.edition = reading.readers_edition(area.settings)
+        # The scheduler's records, by job id, of jobs that hold just one run.
+        self.scheduled: dict[str, list[str]] = {}
+        self._copies: list[kept.Copy] = []
+        self._read: dict[tuple[str, object], list[RunFile]] = {}
+        self._released: set[str] = set()
+
+    def read_again(self, file: RunFile) -> list[RunFile]:
+        """All that a stored file gives now, from its kept copy."""
+        key = file.path, file.copy.pieces
+        if key not in self._read:
+            found = FoundFile(file.path, "", bytes=file.copy.bytes, modified_ns=file.modified_ns)
+            read_kept(staged := StagedFile(found, copy=file.copy), self.area)
+            self._read[key] = staged.run_files(self.edition)
+        own = {
+            name: getattr(file, name) for name in ("name", "run_id", "options", "added_ns", "stamp")
+        }
+        return [replace(each, **own) for each in self._read[key]]
+
+    def build(
+        self, record: RunRecord, files: Iterable[RunFile], options: IngestOptions
+    ) -> RunRecord:
+        """A new record with all that the files say, ready to be stored."""
+        files = sorted(files, key=lambda f: (natural_order(f.path), f.added_ns, f.index))
+        name_files(files, are_named=record.made_by != "ingest")
+        built = copy.deepcopy(record)
+        if record.made_by == "ingest":
+            built.found.params = _params_in_names(files, options.name_pattern)
+        loaded = list(map(self._loaded, files))
+        if readable := [file for file in loaded if file.reading]:
+            assemble(built, readable, self._records_of(readable), options, self.area.folder)
+        if any(
+            each.stored_rows and each.conversions != each.stored_conversions
+            for each in built.series
+        ):
+            # Stored rows are in another time zone now, so everything is read from its start.
+            self._read.clear()
+            return self.build(
+                record, [replace(f, reading=None, saved=None) for f in files], options
+            )
+        for file in loaded:
+            if file.saved and file.reading:
+                file.saved = reading.with_conversions(file.saved, file.reading)
+            warnings = file.reading.warnings if file.reading else []
+            built.add("sources", [file.source_row(options.experiment, options.given(), warnings)])
+        self.keep(file.copy for file in files)
+        built.warnings = list(dict.fromkeys(built.warnings))
+        prepare(built, self.area.folder)
+        return built
+
+    def save(self, records: Sequence[RunRecord], absorbed: Mapping[str, str] | None = None) -> None:
+        with self.saving(records, absorbed):
+            pass
+
+    @contextmanager
+    def saving(
+        self, records: Sequence[RunRecord], absorbed: Mapping[str, str] | None = None
+    ) -> Iterator[Connection]:
+        """A transaction that holds these built runs and the copies of their files."""
+        layout = self.store.layout
+        with self.store.lock("write"):
+            with self.store.writing() as connection:
+                self.release(
+                    kept.pieces_of(connection, [*(r.run_id for r in records), *(absorbed or ())])
+                )
+                write_runs(connection, layout, records, absorbed)
+                yield connection
+                kept.adopt(layout, self._copies)
+                unused = kept.unreferenced(layout, connection, self._released)
+            for path in unused:
+                path.unlink(missing_ok=True)
+
+    def keep(self, copies: Iterable[kept.Copy]) -> None:
+        self._copies += copies
+
+    def release(self, hashes: Iterable[str]) -> None:
+        """These pieces go if nothing needs them after the commit."""
+        self._released.update(hashes)
+
+    def load_scheduled(
+        self, runs: Mapping[str, Iterable[RunFile]], news: Sequence[Reading] = ()
+    ) -> None:
+        """Fetch the scheduler's records for runs that are about to be built, by their ids."""
+        holders = defaultdict(set)
+        for run_id, files in runs.items():
+            for job_id in {file.metadata.job_id for file in files if file.metadata} - {None}:
+                holders[job_id or ""].add(run_id)
+        for job_id, run_id in stored.runs_of_jobs(self.store, list(holders)):
+            holders[job_id].update({run_id} - runs.keys())
+        records = stored.scheduler_records(self.store, list(holders))
+        records |= {(each.job_id or "", each.first_ns or 0): reading.to_json(each) for each in news}
+        self.scheduled = defaultdict(list)
+        for (job_id, _), saved in records.items():
+            # A job's times are not those of each of several runs in it.
+            self.scheduled[job_id].append(saved if len(holders[job_id]) < 2 else _untimed(saved))
+
+    def _records_of(self, files: list[RunFile]) -> list[Reading]:
+        if any(file.role == "accounting" for file in files):
+            return []
+        jobs = {file.about.job_id: file.about for file in files if file.about.job_id}
+        return [
+            record
+            for job_id, about in jobs.items()
+            for record in map(reading.from_json, self.scheduled.get(job_id, []))
+            # Clusters use an id again after a time.
+            if not (about.is_dated and record.first_ns)
+            or abs(record.first_ns - about.extent[0]) < FORGOTTEN_NS
+        ]
+
+    def _loaded(self, file: RunFile) -> RunFile:
+        """The file with a reading of its own, since assembly changes it."""
+        if file.reading is None and file.saved:
+            file = replace(file, reading=reading.from_json(file.saved))
+        elif file.reading is None and file.metadata:
+            is_running, again = file.about.status == "running", self.read_again(file)
+            file = again[file.index] if again[file.index :] else replace(file, metadata=None)
+            return _running(file) if is_running else self._loaded(file)
+        if file.reading and file.role == "context":
+            return replace(file, reading=copy.deepcopy(file.reading))
+        return _running(file) if file.metadata and file.about.status == "running" else file
+
+
+@dataclass
+class RunFiles:
+    """Files that are known to belong to a run, as a sweep's and a script's are. All are kept."""
+
+    # The run to make, or to bring up to date. One that was deleted stays deleted.
+    record: RunRecord
+    # By their names within the run. They join its earlier files, and replace those of equal name.
+    files: Mapping[str, Path] = field(default_factory=dict)
+    timezone: str | None = None
+    # For files that are passing copies: where each really came from, such as host:path.
+    origins: Mapping[Path, str] = field(default_factory=dict)
+    # The names of those whose writers are alive, which the files cannot say.
+    running: frozenset[str] = frozenset()
+
+
+def add_files(store: Store, runs: Sequence[RunFiles]) -> IngestSummary:
+    """Store these runs, each with its earlier files too, in one transaction."""
+    with store.staging() as folder, store.ingest_lock():
+        builder = RunBuilder(store, StagingArea(folder, store.settings(), store.layout))
+        now_called = stored.current_ids(store, [run.record.run_id for run in runs])
+        runs = [run for run in runs if now_called[run.record.run_id]]
+        earlier = stored.runs_by_id(store, [now_called[run.record.run_id] for run in runs])
+        files = {run_id: run.files for run_id, run in earlier.items()}
+        for run, added in zip(runs, _staged(runs, now_called, files, builder), strict=True):
+            run_id = now_called[run.record.run_id]
+            files[run_id] = [f for f in files.get(run_id, []) if f.name not in run.files] + added
+        builder.load_scheduled(files)
+        records = []
+        for run_id, run in {now_called[run.record.run_id]: run for run in runs}.items():
+            options = earlier[run_id].options if run_id in earlier else {}
+            options |= {"timezone": run.timezone} if run.timezone else {}
+            record = replace(
+                run.record, run_id=run_id, stated=replace(run.record.stated, grouped_by="user")
+            )
+            records.append(
+                builder.build(record, files[run_id], IngestOptions(record.experiment, **options))
+            )
+        builder.save(records)
+
+    summary = IngestSummary()
+    for record in records:
+        (summary.updated if record.run_id in earlier else summary.added).append(record.name)
+        sources = record.rows("sources")
+        summary.failed |= {s["path"]: s["message"] for s in sources if s["status"] == "failed"}
+    report(records, summary.failed)
+    return summary
+
+
+def is_artifact(name: str) -> bool:
+    """Whatever lies in a run's artifacts/ folder is kept, and never read."""
+    return "artifacts" in name.split("/")[:-1]
+
+
+def _staged(
+    runs: Sequence[RunFiles],
+    now_called: Mapping[str, str],
+    earlier: Mapping[str, list[RunFile]],
+    builder: RunBuilder,
+) -> Iterator[list[RunFile]]:
+    """Each run's given files, as they are now."""
+    waiting: dict[tuple[int, str], StagedFile] = {}
+    for place, run in enumerate(runs):
+        held = defaultdict(list)
+        for file in earlier.get(now_called[run.record.run_id], []):
+            held[file.name].append(file)
+        for name, location in run.files.items():
+            found = FoundFile(run.origins.get(location) or shown(location), location)
+            own = sorted(held[name], key=lambda file: file.index)
+            waiting[place, name] = StagedFile(found, own, is_trusted=name in run.running)
+    to_read = [key for key in waiting if not is_artifact(key[1])]
+    read = stage_here(in_batches([waiting[key] for key in to_read]), builder.area)
+    staged = waiting | dict(zip(to_read, read, strict=True))
+    for place, run in enumerate(runs):
+        files = []
+        for name, location in run.files.items():
+            file = staged[place, name]
+            if file.copy and file.is_unchanged:
+                own = [replace(each, copy=file.copy) for each in file.stored]
+            else:
+                file.copy = file.copy or kept.make_copy(location, builder.area.folder)
+                own = [replace(each, name=name) for each in file.run_files(builder.edition)]
+            if (last := own[-1]).metadata and last.about.status in ("running", "incomplete"):
+                is_running = name in run.running or (
+                    last.reading and last.reading.facts.status == "running"
+                )
+                last.metadata = replace(
+                    last.about, status="running" if is_running else "incomplete"
+                )
+            files += own
+        yield files
+
+
+def _running(file: RunFile) -> RunFile:
+    if file.reading and file.reading.facts.status == "incomplete":
+        file.reading.facts.status = "running"
+        return replace(file, metadata=replace(file.about, status="running"))
+    return file
+
+
+def _untimed(saved: str) -> str:
+    document = json.loads(saved)
+    machines = {n: v for n, v in document["facts"].items() if n not in ("status", "exit_status")}
+    return json.dumps(document | {"first_ns": None, "last_ns": None, "facts": machines})
+
+
+def _params_in_names(files: list[RunFile], pattern: str | None) -> dict[str, object]:
+    folder = posixpath.basename(common_folder([file.folder for file in files]))
+    logs = [stem(file.file_name) for file in files if file.role == "log" or len(files) == 1]
+    params: dict[str, object] = {}
+    for name in [folder, *logs[:1]]:
+        params |= params_from_name(name, pattern)
+    return params

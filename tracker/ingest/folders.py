@@ -1,0 +1,48 @@
+"""Which folders belong to a job, and which may hold several jobs."""
+
+import posixpath
+import re
+from functools import lru_cache
+
+# Folders that programs and launchers make inside a job's own.
+_INNER = re.compile(
+    "|".join(
+        [
+            # For a host or a rank.
+            r"(node|host|worker|rank|gpu|n|r)[-_]?\d+|[a-z-]*(node|host|rank|gpu|dgx)[\w.-]*\d",
+            r"ip(-\d+){4}|\d+(\.\d+){3}",
+            # For a launch: a date and time, a count or a job id.
+            r"((offline-)?run[-_])?\d{4}-?\d\d-?\d\d([-_t .]?\d\d([-_:.]?\d\d){1,2}(-\w{8})?)?",
+            r"\d\d-\d\d-\d\d|[a-z]{3}\d\d_\d\d-\d\d-\d\d(_.+)?|\d{4}(_\d\d){5}",
+            r"((version|attempt|restart|launch|job|slurm|iteration|step|checkpoint)[-_]?)?\d+",
+            # For a kind of file.
+            r"(tb|tensorboard|lightning|csv|slurm|train)[-_]?logs|logs?|tb|tensorboard|csv|runs",
+            r"wandb|mlruns|mlflow\.db|metrics|monitor(s|ing)?|vis_data|plugins|outputs?",
+            r"(torch[-_]?)?(profil(e|er|es|ing)|traces?)([-_]traces)?|checkpoints",
+        ]
+    ),
+    re.IGNORECASE,
+)
+_HOST_PREFIX = re.compile(r"^[^/]+:")
+LEVELS_AT_MOST = 4
+
+
+def folder_of(path: str, levels_up: int = 0) -> str:
+    """The folder that a file belongs to. One path on several hosts is one folder."""
+    folder = _HOST_PREFIX.sub("", path)
+    for _ in range(levels_up + 1):
+        folder = posixpath.dirname(folder)
+    return folder
+
+
+@lru_cache(maxsize=2**14)
+def job_folders(folder: str, host: str | None = None) -> tuple[str, ...]:
+    """A folder and those above it that may be the same job's, from the inside out."""
+    folders = [folder]
+    while len(folders) <= LEVELS_AT_MOST:
+        parent, name = posixpath.split(folders[-1])
+        is_hosts = bool(host) and name.partition(".")[0] == str(host).partition(".")[0]
+        if not (is_hosts or _INNER.fullmatch(name)):
+            break
+        folders.append(parent)
+    return tuple(folders)

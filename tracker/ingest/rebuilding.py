@@ -1,0 +1,177 @@
+"""Building stored runs again from the kept copies of their files: `reingest` and `merge`."""
+
+import logging
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tracker.errors import TrackerError, UsageError
+from tracker.ingest import stored
+from tracker.ingest.building import RunBuilder
+from tracker.ingest.commit import Commit
+from tracker.ingest.files import FoundFile
+from tracker.ingest.grouping import group_files
+from tracker.ingest.options import IngestOptions
+from tracker.ingest.run_files import RunFile
+from tracker.ingest.staging import StagedFile, StagingArea, read_kept
+from tracker.ingest.stored import StoredRun
+from tracker.ingest.summary import IngestSummary, report
+from tracker.progress import progress
+from tracker.records import Facts, RunRecord
+from tracker.store import Store
+from tracker.store.refs import resolve_all
+
+log = logging.getLogger(__name__)
+
+# Bounds the memory that rebuilding a whole warehouse takes.
+RUNS_PER_TRANSACTION = 500
+
+# For each file, the highest of its readings that a run has, or had before it was deleted.
+_LAST_PARTS = """
+select sha256, max(part) from (
+  select sha256, part from store.sources union all select sha256, part from store.deletions
+) group by sha256
+"""
+
+
+def reingest(store: Store, refs: Sequence[str]) -> IngestSummary:
+    """A run whose files can no longer be read stays as it is."""
+    store.require()
+    summary = IngestSummary()
+    with store.ingest_lock():
+        every = "select run_id from store.runs where run_id in (select run_id from store.sources)"
+        run_ids = [run_id for (run_id,) in store.table(f"{every} order by added_at").rows]
+        if refs:
+            run_ids = list(filter(set(resolve_all(store, refs)).__contains__, run_ids))
+        for start in range(0, len(run_ids), RUNS_PER_TRANSACTION):
+            summary += _rebuild(store, run_ids[start : start + RUNS_PER_TRANSACTION])
+        _suggest_merges(list(stored.runs_by_id(store, run_ids).values()))
+        if not refs:
+            summary += _retry_failures(store)
+    return summary
+
+
+def merge(store: Store, refs: Sequence[str]) -> str:
+    """Make one run of several. The first keeps its id and name, and is returned."""
+    store.require()
+    with store.staging() as folder, store.ingest_lock():
+        run_ids = resolve_all(store, refs)
+        if len(run_ids) < 2:
+            raise UsageError("Name at least two runs to merge, or an experiment that has several.")
+        by_id = stored.runs_by_id(store, run_ids)
+        first, *others = runs = [by_id[run_id] for run_id in run_ids]
+        for run in runs:
+            if not run.files or any(file.role == "schedule" for file in run.files):
+                raise UsageError(
+                    f"{run.name} is simulated or has no files, so it cannot be merged."
+                )
+        builder = RunBuilder(store, StagingArea(folder, store.settings(), store.layout))
+        # Runs may share a context, or a file that was ingested twice.
+        files = {(f.file_name, f.copy.pieces, f.index): f for run in runs[::-1] for f in run.files}
+        builder.load_scheduled(dict.fromkeys(run_ids, ()) | {first.run_id: files.values()})
+        options = {name: value for run in runs[::-1] for name, value in run.options.items()}
+        record = builder.build(
+            replace(_record_of(first), stated=Facts(grouped_by="user")),
+            files.values(),
+            IngestOptions(first.experiment, **options),
+        )
+        builder.save([record], {run.run_id: first.run_id for run in others})
+    report([record], {})
+    return first.run_id
+
+
+def _rebuild(store: Store, run_ids: list[str]) -> IngestSummary:
+    summary, records = IngestSummary(), []
+    last_parts = dict(store.table(_LAST_PARTS).rows)  # type: ignore[arg-type]
+    with store.staging() as folder:
+        builder = RunBuilder(store, StagingArea(folder, store.settings(), store.layout))
+        runs, files = stored.runs_by_id(store, run_ids), {}
+        for run in progress(runs.values(), "Reading runs again"):
+            try:
+                files[run.run_id] = _read_again(builder, run, last_parts)
+            except _Unreadable as error:
+                summary.failed[error.args[0]] = f"{error.args[1]} Its run stays as it was."
+        builder.load_scheduled(files)
+        for run_id, own in files.items():
+            run = runs[run_id]
+            records.append(
+                builder.build(
+                    _record_of(run), own, IngestOptions(run.source_experiment, **run.options)
+                )
+            )
+        builder.save(records)
+    summary.updated = [record.name for record in records]
+    report(records, summary.failed)
+    return summary
+
+
+class _Unreadable(Exception):
+    """A file's path, and the cause."""
+
+
+def _read_again(builder: RunBuilder, run: StoredRun, last_parts: dict[str, int]) -> list[RunFile]:
+    files = []
+    for file in run.files:
+        if not (file.metadata or file.failure):
+            files.append(file)
+            continue
+        try:
+            again = builder.read_again(file)
+        except TrackerError as error:
+            raise _Unreadable(file.path, error) from error
+        if file.metadata and not again[0].metadata:
+            raise _Unreadable(
+                file.path, again[0].failure or "No reader knows it now. Check settings.toml."
+            )
+        # A reader may now tell more launches apart, or fewer.
+        is_last = file.index >= last_parts.get(file.copy.sha256 or "", 0)
+        own = again[file.index : None if is_last and file.copy.sha256 else file.index + 1]
+        if file.metadata and file.about.status == "running" and own:
+            own[-1].metadata = replace(own[-1].about, status="running")
+        files += own
+    if not files:
+        raise _Unreadable(
+            run.files[0].path,
+            f"It now holds fewer runs, and {run.name} is part of another. Delete that one.",
+        )
+    return files
+
+
+def _record_of(run: StoredRun) -> RunRecord:
+    return RunRecord(run.experiment, run.name, run.made_by, run.run_id)
+
+
+def _suggest_merges(runs: list[StoredRun]) -> None:
+    by_id, by_experiment = {run.run_id: run for run in runs}, defaultdict(list)
+    for run in runs:
+        if run.made_by == "ingest" and run.grouped_by != "user":
+            by_experiment[run.experiment] += run.files
+    for files in by_experiment.values():
+        for group in (group for group in group_files(files) if group.run_ids[1:]):
+            alike = [run for run_id, run in by_id.items() if run_id in group.run_ids]
+            log.warning(
+                "%s look like one job. To join them: tracker merge %s",
+                ", ".join(run.name for run in alike),
+                shlex.join(run.run_id[:12] for run in alike),
+            )
+
+
+def _retry_failures(store: Store) -> IngestSummary:
+    """A mended reader may now read them. Those that it cannot have been reported before."""
+    summary, batches = IngestSummary(), defaultdict(list)
+    for experiment, file in stored.failed_files(store):
+        batches[experiment, repr(file.options)].append(file)
+    for (experiment, _), files in batches.items():
+        with store.staging() as folder:
+            area = StagingArea(folder, store.settings(), store.layout)
+            staged = [
+                StagedFile(FoundFile(f.path, "", False, f.copy.bytes, f.modified_ns), copy=f.copy)
+                for f in files
+            ]
+            for file in staged:
+                read_kept(file, area)
+            if mended := [file for file in staged if file.found]:
+                options = IngestOptions(experiment, **files[0].options)
+                summary += Commit(RunBuilder(store, area), options, mended).run()
+    return summary
