@@ -85,6 +85,16 @@ def test_ultralytics_and_its_resume(tmp_path):
     assert (first.facts.duration_s, second.facts.duration_s, first.warnings) == (65, 70, [])
 
 
+def test_a_chart_that_wandb_exports_has_a_run_for_each_line(tmp_path):
+    names = [f'"{run} - loss{band}"' for run in ("a", "b") for band in ("", "__MIN", "__MAX")]
+    text = f'"train/global_step",{",".join(names)}\n1,4,4,4,6,6,6\n2,3,3,3,,,\n'
+    runs = read_text(tmp_path, text, "wandb_export.csv")
+    assert {run.name: rows(run, "metrics", "name", "step", "value") for run in runs} == {
+        "a": [("loss", 1, 4), ("loss", 2, 3)],
+        "b": [("loss", 1, 6)],
+    }
+
+
 @pytest.mark.parametrize("width", [250, 3000])
 def test_wide_files(tmp_path, width):
     names = [f"layers.{n}.attention.output.gradient_norm" for n in range(width)]

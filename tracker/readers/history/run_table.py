@@ -28,7 +28,7 @@ from tracker.records import NS_PER_S, Cause, Status
 # Columns that only an export has.
 EXPORTS = {
     "mlflow": ({"run_id", "artifact_uri", "status"}, {"run_id", "source_type", "status"}),
-    "wandb": ({"name", "state", "created", "runtime"}, {"name", "_wandb"}),
+    "wandb": ({"name", "created", "runtime"}, {"name", "_wandb"}, {"name", "state", "sweep"}),
 }
 BOOKKEEPING = ("artifact_uri", "experiment_id", "source_type", "source_name", "updated")
 NO_SETTINGS = ("Unnamed: ", "_", "tags.")

@@ -59,13 +59,27 @@ def read(source: SourceFile) -> list[Reading]:
         log.warnings += _judge_last_row(table)
     names = enumerate(_metric_names(table, source))
     columns = {name: _column(table, index) for index, name in names if name}
+    is_chart = any(" - " in name and name.endswith("__MIN") for name in columns)
     lines = [row.line for row in table.rows]
     # Their text takes more memory than all that is kept of them.
     table.rows.clear()
     for line, *values in zip(lines, *columns.values(), strict=True):
         cells = zip(columns, values, strict=True)
-        log.add(line, {name: value for name, value in cells if value is not None})
+        record = {name: value for name, value in cells if value is not None}
+        for part in _of_each_run(record) if is_chart else [record]:
+            log.add(line, part)
     return log.readings()
+
+
+def _of_each_run(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """W&B exports a chart with a column `RUN - METRIC` for each line, and two for its band."""
+    axis = {name: value for name, value in record.items() if " - " not in name}
+    runs: dict[str, dict[str, Any]] = {}
+    for name, value in record.items():
+        run, _, metric = name.rpartition(" - ")
+        if run and not metric.startswith("_") and not metric.endswith(("__MIN", "__MAX")):
+            runs.setdefault(run, {"run": run, **axis})[metric] = value
+    return list(runs.values())
 
 
 def _judge_last_row(table: DelimitedTable) -> list[str]:

@@ -32,6 +32,7 @@ ROLES = {
     "step": (
         "global_step",
         "trainer_global_step",
+        "train_global_step",
         "step",
         "iteration",
         "iter",
@@ -48,6 +49,7 @@ ROLES = {
 }
 # Every run's file has one of these names, so the run takes its folder's.
 USUAL_NAME = re.compile(r"(metrics|log|logs|trainer_log|history|results|progress|scalars)\.", re.I)
+LINES_THAT_NAME_THE_WRITER = 50
 UNDATED = (
     "Its time field holds neither dates nor Unix times, so it is only a metric. If it is a "
     "duration, name it epoch_s, step_s or elapsed_s."
@@ -88,7 +90,8 @@ class RecordLog:
 
     def add(self, line: int, record: Record) -> None:
         """Takes the record apart."""
-        self._writer = self._writer or writer_of(record, self.source)
+        if self._writer is None and line <= LINES_THAT_NAME_THE_WRITER:
+            self._writer = writer_of(record, self.source)
         if self._writer:
             record = self._writer.translated(record)
         roles = roles_of(tuple(record))

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tracker.readers.logs.values import snake_case
 from tracker.readers.source import SourceFile
 
 
 @dataclass(frozen=True)
 class MetricWriter:
     name: str
-    # Its first record of training has all of these, and its file lies in a folder of this name.
+    # Its first record of training has all of these, in snake case, and its file lies in a folder of this name.
     signature: frozenset[str] = frozenset()
     folder: str | None = None
     # What its fields are called here. None leaves one out.
@@ -24,9 +25,9 @@ class MetricWriter:
 
     def translated(self, record: Mapping[str, Any]) -> dict[str, Any]:
         renames = self.renames
-        if self.training_field and self.training_field not in record:
+        if self.training_field and self.training_field not in map(snake_case, record):
             renames = {**renames, **_OF_EVALUATION}
-        names = ((renames.get(name, name), value) for name, value in record.items())
+        names = ((renames.get(snake_case(name), name), value) for name, value in record.items())
         return {name: value for name, value in names if name}
 
 
@@ -41,7 +42,7 @@ WRITERS = (
     ),
     MetricWriter(
         "Ultralytics",
-        frozenset({"epoch", "time", "lr/pg0"}),
+        frozenset({"epoch", "time", "lr_pg0"}),
         renames={"time": "elapsed_s"},
         restarts_clock=True,
     ),
@@ -64,7 +65,8 @@ WRITERS = (
 
 
 def writer_of(record: Mapping[str, Any], source: SourceFile) -> MetricWriter | None:
+    names = set(map(snake_case, record))
     for writer in WRITERS:
-        if writer.signature <= record.keys() and writer.folder in (None, source.path.parent.name):
+        if writer.signature <= names and writer.folder in (None, source.path.parent.name):
             return writer
     return None
