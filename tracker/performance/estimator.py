@@ -1,0 +1,116 @@
+"""Estimates of step time and memory, from the cost model fitted to measured runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracker.performance import priors
+from tracker.performance.capacity import Capacity
+from tracker.performance.layout import GIB, Floats, LayoutArrays, TrainingLayout
+from tracker.performance.memory import memory_bytes
+from tracker.performance.regression import Formula, Regression
+from tracker.performance.timing import StepTimes, step_times
+
+TIME = Formula(lambda x, e: np.log(step_times(x, e).step_s), priors.TIME, (0.05, 0.03, 0.015))
+MEMORY = Formula(
+    lambda x, e: np.log(sum(memory_bytes(x, e).values())), priors.MEMORY, (0.02, 0.03, 0.015)
+)
+# The fit's time grows with the cube of the number of runs.
+MOST_RUNS = 200
+# Layouts are estimated this many at a time, which bounds the memory that it takes.
+BATCH = 2000
+# A run that weighs less in the fit is reported as an outlier.
+OUTLIER_WEIGHT = 0.1
+
+
+@dataclass(frozen=True)
+class Measurement:
+    run: str
+    layout: TrainingLayout
+    step_s: float | None = None
+    peak_memory_gib: float | None = None
+    out_of_memory: bool = False
+
+
+@dataclass(frozen=True)
+class Estimate:
+    layout: TrainingLayout
+    step_s: float
+    # The 80% interval.
+    step_low_s: float
+    step_high_s: float
+    peak_memory_gib: float
+    fit_chance: float
+    mfu: float
+    # By cause and by kind. They add up to `step_s` and `peak_memory_gib`.
+    time_parts_s: dict[str, float]
+    memory_parts_gib: dict[str, float]
+
+    @property
+    def fits(self) -> bool:
+        return self.fit_chance >= 0.5
+
+
+class Estimator:
+    """Times are learned from the runs on GPUs of one family, and memory from runs on any GPU."""
+
+    def __init__(self, history: Sequence[Measurement], family: str) -> None:
+        """Where `history` has too many runs, those that come first in it are used."""
+        self.runs = [run for run in history if run.layout.gpu.family == family][:MOST_RUNS]
+        others = [run for run in history if run.layout.gpu.family != family]
+        self.memory_runs = (self.runs + others)[:MOST_RUNS]
+        self._timed = [run for run in self.runs if run.step_s]
+        sized = [run for run in self.memory_runs if run.peak_memory_gib and not run.out_of_memory]
+        seconds = np.array([run.step_s for run in self._timed], dtype=float)
+        peaks = GIB * np.array([run.peak_memory_gib for run in sized], dtype=float)
+        fitted = np.array([not run.out_of_memory for run in self.memory_runs], dtype=float)
+        self._time = Regression(TIME, _arrays(self._timed), np.log(seconds))
+        self._memory = Regression(MEMORY, _arrays(sized), np.log(peaks))
+        self._capacity = Capacity(self._memory, _arrays(self.memory_runs), fitted)
+
+    @property
+    def outliers(self) -> list[str]:
+        """The runs whose step times disagree with the rest, and so count for little."""
+        weighed = zip(self._timed, self._time.weights, strict=True)
+        return [run.run for run, weight in weighed if weight < OUTLIER_WEIGHT]
+
+    def estimate(self, layouts: Sequence[TrainingLayout]) -> list[Estimate]:
+        batches = (layouts[start : start + BATCH] for start in range(0, len(layouts), BATCH))
+        return [estimate for batch in batches for estimate in self._estimate(batch)]
+
+    def pass_times(self, layout: TrainingLayout) -> StepTimes:
+        """The formula's times at the fitted efficiencies, without the correction for its misfit."""
+        return step_times(LayoutArrays([layout]), self._time.efficiencies)
+
+    def doubt_left(
+        self, layouts: Sequence[TrainingLayout], trials: Sequence[TrainingLayout]
+    ) -> Floats:
+        """For each trial, the share of the layouts' mean interval that its result would leave."""
+        x, tried = LayoutArrays(layouts), LayoutArrays(trials)
+        doubt = self._time.predict(x)[1][:, np.newaxis]
+        learned = self._time.covariance(x, tried) ** 2 / self._time.predict(tried)[1]
+        return np.asarray(np.sqrt(np.maximum(doubt - learned, 0)).sum(0) / np.sqrt(doubt).sum())
+
+    def _estimate(self, layouts: Sequence[TrainingLayout]) -> list[Estimate]:
+        x = LayoutArrays(layouts)
+        log_s, variance = self._time.predict(x)
+        step_s, factor = np.exp(log_s), np.exp(self._time.width * np.sqrt(variance))
+        peak_bytes, chance = self._capacity.predict(x)
+        mfu = x.step_flops() / (step_s * x.gpus * x.peak_flops)
+        figures = [step_s, step_s / factor, step_s * factor, peak_bytes / GIB, chance, mfu]
+        times = _shares(step_times(x, self._time.efficiencies).parts, step_s)
+        sizes = _shares(memory_bytes(x, self._memory.efficiencies), peak_bytes / GIB)
+        rows = zip(layouts, *(figure.tolist() for figure in figures), times, sizes, strict=True)
+        return [Estimate(*row) for row in rows]
+
+
+def _arrays(runs: Sequence[Measurement]) -> LayoutArrays:
+    return LayoutArrays([run.layout for run in runs])
+
+
+def _shares(parts: dict[str, Floats], total: Floats) -> list[dict[str, float]]:
+    """Each layout's parts, scaled to its total."""
+    amounts = np.column_stack(list(parts.values()))
+    amounts *= (total / amounts.sum(axis=1))[:, np.newaxis]
+    return [dict(zip(parts, row, strict=True)) for row in amounts.tolist()]
