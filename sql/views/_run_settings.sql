@@ -5,7 +5,7 @@ with leaves as (
         run_id,
         trim(regexp_replace(lower(leaf.fullkey), '[^a-z0-9]+', '_', 'g'), '_') as name,
         leaf.value ->> '$' as value
-    from store.runs, json_tree(params) as leaf
+    from _run_params, json_tree(params) as leaf
     where leaf.type not in ('OBJECT', 'NULL')
 ),
 

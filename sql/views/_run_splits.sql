@@ -35,7 +35,7 @@ select
     ) as global_batch_size,
     if(pp = 1, 1, coalesce(
         _size(given['virtual_stages']),
-        nullif(layers // (pp * _size(given['layers_per_stage'])), 0),
+        _size(ceil(layers / (pp * _size(given['layers_per_stage'])))),
         if(given['pipeline_schedule'] ilike '%interleaved%', 2, 1)
     )) as virtual_stages,
     case
@@ -45,7 +45,12 @@ select
         when is_torchtitan and given['dp_shards'] = '1' then 0
         when is_torchtitan or given['fsdp'] ilike '%_shard%' and given['fsdp'] not ilike '%no_shard%'
             or _switch(given['fsdp'])
-            then if(lower(given['reshard']) in ('never', 'false'), 2, 3)
+            then case
+                when lower(given['reshard']) in ('never', 'false') then 2
+                -- In a pipeline, torchtitan keeps its weights gathered unless told otherwise.
+                when is_torchtitan and pp > 1 and given['reshard'] is distinct from 'always' then 2
+                else 3
+            end
         when _switch(given['distributed_optimizer']) then 1
         else 0
     end as zero_stage,

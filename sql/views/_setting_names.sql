@@ -16,6 +16,7 @@ from (values
     ('head_dim', ['head_dim', 'kv_channels']),
     ('vocab', ['vocab', 'padded_vocab_size', 'vocab_size']),
     ('seq_len', ['seq_len', 'seq_length', 'sequence_length', 'max_seq_length', 'max_seq_len', 'block_size']),
+    ('longest_seq_len', ['max_position_embeddings', 'n_positions']),
     ('gated_mlp', ['gated_mlp', 'swiglu', 'gated_linear_unit']),
     ('activation', ['glu_activation', 'hidden_act', 'hidden_activation', 'activation_function']),
     ('tied_embeddings', ['tied_embeddings', 'tie_word_embeddings', 'share_embeddings_and_output_weights']),
@@ -55,7 +56,5 @@ from (values
     ('accumulation', ['gradient_accumulation_steps']),
     ('global_batch_size', ['global_batch_size']),
     ('deepspeed_batch_size', ['train_batch_size']),
-    ('deepspeed_microbatch_size', ['train_micro_batch_size_per_gpu']),
-    ('step_s', ['step_s']),
-    ('peak_memory_gib', ['peak_memory_gib'])
+    ('deepspeed_microbatch_size', ['train_micro_batch_size_per_gpu'])
 ) as settings(setting, names)

@@ -1,5 +1,6 @@
 """The Python API. Its methods have the commands' verbs and option names, a module to a subject."""
 
+from tracker.api.advice import AdviceMethods
 from tracker.api.calibration import CalibrationMethods
 from tracker.api.collection import CollectionMethods
 from tracker.api.ingestion import IngestionMethods
@@ -14,6 +15,7 @@ from tracker.api.web import WebMethods
 
 
 class Warehouse(
+    AdviceMethods,
     CalibrationMethods,
     CollectionMethods,
     IngestionMethods,

@@ -22,6 +22,8 @@ COMMANDS = {
     "ui": "web",
     "report": "web",
     "export": "",
+    "estimate": "advice",
+    "advise": "advice",
     "plan": "planning",
     "simulate": "planning",
     "calibrate": "calibration",

@@ -26,6 +26,9 @@ class StepTimes:
     # What a stage spends on each microbatch beside its layers.
     rest_s: Floats
     hop_s: Floats
+    # Once a step: the exchange of gradients, and what is left after the optimizer.
+    sync_s: Floats
+    overhead_s: Floats
     # The step, by cause. The parts add up to it.
     parts: dict[str, Floats]
 
@@ -53,11 +56,13 @@ def step_times(x: LayoutArrays, e: Efficiencies) -> StepTimes:
     parts["compute"] = parts["compute"] + x.microbatches * last_is_slowest * head_s
     parts["host"] = parts["host"] + x.microbatches * e["microbatch_s"] + e["step_s"]
     parts["pipeline"] = x.microbatches * sending_s + e["bubble"] * others_s / x.chunks
-    parts["data_parallel"] = parts["data_parallel"] + _gradient_exchange_s(x, e)
+    sync_s = _gradient_exchange_s(x, e)
+    parts["data_parallel"] = parts["data_parallel"] + sync_s
     parts["optimizer"] = _optimizer_s(x, e)
     parts["stragglers"] = sum(parts.values()) * e["straggling"] * np.log2(x.gpus)
     forward_s = np.asarray(sum(forward.values()))
-    return StepTimes(forward_s, layer_s - forward_s, head_s, rest_s, hop_s, parts)
+    backward_s, overhead_s = layer_s - forward_s, e["step_s"] + parts["stragglers"]
+    return StepTimes(forward_s, backward_s, head_s, rest_s, hop_s, sync_s, overhead_s, parts)
 
 
 def _layer_passes(x: LayoutArrays, e: Efficiencies) -> tuple[dict[str, Floats], dict[str, Floats]]:

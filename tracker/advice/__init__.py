@@ -1,0 +1,1 @@
+"""`estimate` and `advise`: the cost model, fitted to the warehouse's runs."""

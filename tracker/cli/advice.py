@@ -1,0 +1,155 @@
+"""`tracker estimate` and `advise`."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tracker.cli.common import assignments_option, format_option, pass_warehouse, print_rows
+from tracker.cli.output import printable
+from tracker.records import Row
+from tracker.results import Table
+
+if TYPE_CHECKING:
+    from tracker.api import Warehouse
+
+ALWAYS_SHOWN = ("gpu", "gpus", "dp", "tp", "pp", "microbatch_size")
+
+set_option = assignments_option(
+    "--set", "set", help="Change a key, such as tp=4. A list tries each value. Repeatable."
+)
+history_option = click.option(
+    "--history", metavar="REF", multiple=True, help="Learn only from these runs. Repeatable."
+)
+
+
+@click.command()
+@click.argument("source", metavar="TABLE|SPEC|REF")
+@set_option
+@history_option
+@format_option
+@pass_warehouse
+def estimate(warehouse: Warehouse, source: str, output_format: str, **options: Any) -> None:
+    """Estimate the step time, memory and cost of layouts.
+
+    It learns from the warehouse's runs, gives an 80% interval, and stores nothing. A TABLE is a
+    CSV file with a row for each layout, under the column names of the view `layouts`.
+
+    \b
+    Examples: tracker estimate layouts.csv
+              tracker estimate my-run --set tp=4 --set gpus=128
+    """
+    _use_one_thread()
+    table = Table.of_frame(warehouse.estimate(source, **options))
+    print_rows(_brief_estimates(table) if output_format == "table" else table, output_format)
+
+
+@click.command()
+@click.argument("source", metavar="SPEC|CONFIG|REF")
+@set_option
+@history_option
+@format_option
+@pass_warehouse
+def advise(warehouse: Warehouse, source: str, output_format: str, **options: Any) -> None:
+    """Find the fastest and the cheapest cluster and layout for a model.
+
+    CONFIG is a Hugging Face config.json. The best candidates are stored as simulated runs, and
+    the view `advice` has their figures.
+
+    \b
+    Examples: tracker advise config.json --set tokens=1e12 --set deadline_days=30
+              tracker advise examples/advice.toml
+    """
+    _use_one_thread()
+    table = Table.of_frame(warehouse.advise(source, **options))
+    table.json_columns = frozenset({"time_parts_s", "memory_parts_gib"})
+    if output_format == "table":
+        print_advice(table.dicts())
+    else:
+        print_rows(table, output_format)
+
+
+def print_advice(rows: list[Row]) -> None:
+    """Print rows of the view `advice`: all of them briefly, then the two ends of the frontier."""
+    print_rows(Table.of_dicts(list(map(_brief_candidate, rows))).without_empty_columns())
+    ends = [row for row in rows if row["choice"] not in (None, "frontier")]
+    lines = [line for row in ends for line in _described(row)]
+    if not ends:
+        lines += ["", _out_of_reach(rows)]
+    first = rows[0]
+    lines += ["", f"To be surer: {first['trial']}", "", *first["notes"]]
+    lines.append(
+        f"Stored as {first['experiment']}@{first['version']}. Every candidate's flags are in the "
+        "view `advice`."
+    )
+    click.echo(printable("\n".join(lines)))
+
+
+def _use_one_thread() -> None:
+    """The fit's matrices are small, and more threads only spin. numpy reads this on import."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def _brief_estimates(table: Table) -> Table:
+    """What fits a terminal: what sets each layout apart, and its main figures."""
+    rows, keys = table.dicts(), table.columns[: table.columns.index("step_s")]
+    shown = [key for key in keys if key in ALWAYS_SHOWN or len({row[key] for row in rows}) > 1]
+    figures = ("step_s", "step_low_s", "step_high_s", "peak_memory_gib", "fits", "mfu")
+    columns = [*shown, *figures, "step_cost_usd"]
+    rounded = [
+        [float(f"{row[key]:.3g}") if isinstance(row[key], float) else row[key] for key in columns]
+        for row in rows
+    ]
+    return Table(columns, rounded)
+
+
+def _brief_candidate(row: Row) -> Row:
+    return {
+        "choice": row["choice"] or ("" if row["meets_limits"] else "over limit"),
+        "run": row["run"],
+        "days": _interval(row["days"], row["days_low"], row["days_high"]),
+        "cost_usd": _interval(row["cost_usd"], row["cost_low_usd"], row["cost_high_usd"]),
+        "mfu": f"{row['mfu']:.0%}",
+        "memory_gib": f"{row['peak_memory_gib']:.0f} of {row['gpu_memory_gib']:.0f}",
+    }
+
+
+def _described(row: Row) -> list[str]:
+    step = _interval(row["step_s"], row["step_low_s"], row["step_high_s"])
+    times = {name: f"{s / row['step_s']:.0%}" for name, s in _largest_first(row["time_parts_s"])}
+    sizes = {name: f"{gib:.1f}" for name, gib in _largest_first(row["memory_parts_gib"])}
+    return [
+        "",
+        f"{row['choice'].capitalize()}: {row['machines']} × {row['machine']}, {row['gpus']} GPUs",
+        f"  Step, {step} s: " + ", ".join(f"{name} {share}" for name, share in times.items()),
+        "  Memory, GiB: " + ", ".join(f"{name} {gib}" for name, gib in sizes.items()),
+        f"  Megatron: {row['megatron_flags']}",
+        f"  torchtitan: {row['torchtitan_flags']}",
+    ]
+
+
+def _out_of_reach(rows: list[Row]) -> str:
+    costs = [row["cost_usd"] for row in rows if row["cost_usd"] is not None]
+    cheapest = f", and the cheapest costs ${_figure(min(costs))}" if costs else ""
+    return (
+        f"Nothing on offer meets the limits. The fastest takes {_figure(rows[0]['days'])} "
+        f"days{cheapest}. Offer other machines, train on fewer tokens, or relax a limit."
+    )
+
+
+def _largest_first(parts: str) -> list[tuple[str, float]]:
+    """The parts of a JSON object that come to half a percent of it or more."""
+    amounts = sorted(json.loads(parts).items(), key=lambda part: -part[1])
+    total = sum(amount for _, amount in amounts)
+    return [(name.replace("_", " "), amount) for name, amount in amounts if amount >= total / 200]
+
+
+def _interval(value: float | None, low: float, high: float) -> str | None:
+    return None if value is None else f"{_figure(value)} ({_figure(low)} to {_figure(high)})"
+
+
+def _figure(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,.12g}"
