@@ -54,7 +54,7 @@ select
     ) as ffn_hidden,
     heads,
     coalesce(kv_heads, heads) as kv_heads,
-    coalesce(_size(given['head_dim']), hidden // heads) as head_dim,
+    coalesce(_size(given['head_dim']), nullif(hidden // heads, 0)) as head_dim,
     vocab,
     _size(given['seq_len']) as seq_len,
     gated_mlp,

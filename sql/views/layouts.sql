@@ -66,7 +66,7 @@ peaks as (
 
 endings as (
     select run_id, arg_max_null(cause, attempt) = 'out_of_memory' as out_of_memory
-    from attempts
+    from (select '' as run_id, '' as cause, 1 as attempt)
     group by run_id
 )
 

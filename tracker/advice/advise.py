@@ -64,7 +64,9 @@ def advise(
     made = provenance().overlaid(Facts(started_at=time.time_ns(), started_at_source="recorded"))
     with store.staging() as scratch:
         records = [
-            candidate_record(spec, o, history.estimator(o.machine.gpu.family), advice, made, scratch)
+            candidate_record(
+                spec, o, history.estimator(o.machine.gpu.family), advice, made, scratch
+            )
             for o in _worth_storing(best, ranked)
         ]
         save_runs(store, records)
@@ -110,6 +112,8 @@ def _clusters(spec: AdviceSpec, hardware: Hardware) -> list[tuple[Machine, int]]
 
 def _worth_storing(best: list[Option], ranked: list[list[Option]]) -> list[Option]:
     """The frontier, then the other clusters' best, then the runners-up, cheapest first."""
-    rest = [(place, option) for own in ranked for place, option in enumerate(own) if option not in best]
+    rest = [
+        (place, option) for own in ranked for place, option in enumerate(own) if option not in best
+    ]
     rest.sort(key=lambda entry: (entry[0], entry[1].step_usd or math.inf, entry[1].estimate.step_s))
     return best + [option for _, option in rest][: max(STORED_CANDIDATES - len(best), 0)]

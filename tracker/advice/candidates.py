@@ -70,8 +70,8 @@ def _simulated(name: str, option: Option, estimator: Estimator) -> Outcome:
 
 
 def _name(option: Option) -> str:
-    x = option.layout
-    degrees = {"tp": x.tp, "pp": x.pp, "cp": x.cp}
-    words = [f"{key}{degree}" for key, degree in degrees.items() if degree > 1]
-    machine = option.machine.name + "-spot" * option.machine.spot
-    return "-".join([f"{x.nodes}x{machine}", f"{'fsdp' if x.zero_stage == 3 else 'dp'}{x.dp}", *words])
+    x, machine = option.layout, option.machine.name + "-spot" * option.machine.spot
+    sizes = {"tp": x.tp, "pp": x.pp, "v": x.virtual_stages, "cp": x.cp, "mb": x.microbatch_size}
+    words = [f"{x.nodes}x{machine}", f"{'fsdp' if x.zero_stage == 3 else 'dp'}{x.dp}"]
+    words += [f"{key}{size}" for key, size in sizes.items() if size > 1]
+    return "-".join(words + [x.recompute] * (x.recompute != "none"))

@@ -24,7 +24,7 @@ _GOODPUT = """
         sum(productive_s * coalesce(gpus, 1)) / sum(held_s * coalesce(gpus, 1)) as fraction,
         count(*) as runs,
         sum(held_s) / 3600 as hours
-    from goodput
+    from (select '' as run_id, 0 as productive_s, 0 as held_s, 0 as attempts, 0 as startup_s)
     join _run_gpus using (run_id)
     where productive_s > 0 and held_s >= productive_s and (attempts > 1 or startup_s > 0)
         and ($runs::varchar[] is null or run_id in (select unnest($runs)))
@@ -50,7 +50,10 @@ class History:
         """The share of held GPU time that was productive, and a sentence on where it is from."""
         (row,) = self._store.rows(_GOODPUT, self._chosen)
         if not row["runs"]:
-            return 1.0, "No run shows its goodput, so totals allow nothing for start-ups or restarts."
+            return (
+                1.0,
+                "No run shows its goodput, so totals allow nothing for start-ups or restarts.",
+            )
         return row["fraction"], (
             f"Totals use a goodput of {row['fraction']:.0%}, measured on "
             f"{counted(row['runs'], 'run')} over {row['hours']:,.1f} hours."
@@ -68,9 +71,13 @@ class History:
             else:
                 notes.append(f"No run on {family} to learn from, so its intervals are wide.")
             if others := len(estimator.memory_runs) - len(names):
-                notes.append(f"Its memory was also learned from {counted(others, 'run')} on other GPUs.")
+                notes.append(
+                    f"Its memory was also learned from {counted(others, 'run')} on other GPUs."
+                )
             if outliers := estimator.outliers:
-                notes.append(f"Out of line with the rest, and all but ignored: {first_few(outliers, 3)}.")
+                notes.append(
+                    f"Out of line with the rest, and not used for time: {first_few(outliers, 3)}."
+                )
         return notes + [
             f"Left out: {counted(count, 'run')} with {reason}."
             for reason, count in self._left_out.most_common()
@@ -84,7 +91,11 @@ class History:
             self._left_out[row["not_modelled"]] += 1
         elif keys["gpu"] is None:
             self._left_out["no known GPU (give one with `tracker edit REF --instance TYPE`)"] += 1
-        elif missing := [name for name, value in keys.items() if value is None or name == "head_dim" and not value]:
+        elif missing := [
+            name
+            for name, value in keys.items()
+            if value is None
+        ]:
             self._left_out[f"no {missing[0]}"] += 1
         elif not (row["step_s"] or row["peak_memory_gib"] or row["out_of_memory"]):
             self._left_out["no step time or memory"] += 1

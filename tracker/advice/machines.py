@@ -64,7 +64,9 @@ class Hardware:
                 "such as H100-80GB, or instance, such as p5.48xlarge."
             )
         if 0 < (instance.get("gpus") or 0) < 1:
-            raise TrackerError(f"{keys.instance} has a slice of a GPU. Name a machine with a whole one.")
+            raise TrackerError(
+                f"{keys.instance} has a slice of a GPU. Name a machine with a whole one."
+            )
         per_node = keys.gpus_per_node or int(instance.get("gpus") or USUAL_GPUS_PER_NODE)
         gpu = self._described_gpu(name, keys, instance.get("gpu_memory_gib"))
         gpu = _with_network(gpu, instance.get("network_gbps"), instance.get("gpus"))
@@ -102,8 +104,9 @@ class Hardware:
                 self.notes[f"{name} is taken to be {gpu.gpu}. Name the size if it is not."] = None
             return replace(gpu, **figures)
         if len(figures) < len(_OWN_FIGURES):
+            spellings = [*self._gpus, *(gpu.family for gpu in self._gpus.values())]
             raise TrackerError(
-                f"The GPU {name!r} is not known.{did_you_mean(name, self._gpus)} Choose from "
+                f"The GPU {name!r} is not known.{did_you_mean(name, spellings)} Choose from "
                 f"{', '.join(self._gpus)}; or describe it with {', '.join(_OWN_FIGURES)}."
             )
         # Runs on a GPU of this name can now be learned from.
@@ -124,7 +127,11 @@ class Hardware:
     def _with_borrowed_price(self, machine: Machine, column: str) -> Machine:
         """The lowest price for a GPU of this kind, among the machines with the most of them."""
         offers = [
-            (-min(row["gpus"], machine.gpus_per_node), row[column] / row["gpus"], row["instance_type"])
+            (
+                -min(row["gpus"], machine.gpus_per_node),
+                row[column] / row["gpus"],
+                row["instance_type"],
+            )
             for row in self._instances.values()
             if row["gpu"] == machine.gpu.gpu and row[column] and (row["gpus"] or 0) >= 1
         ]

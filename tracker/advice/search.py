@@ -52,11 +52,13 @@ def why_nothing(spec: AdviceSpec, machine: Machine, gpus: int, history: History)
     if estimates := _estimates(spec, machine, gpus, history):
         least = min(found.peak_memory_gib for found in estimates)
         reason = (
-            f"Nothing is likely to fit on {cluster}: the smallest layout peaks at {least:,.0f} GiB, "
-            f"and a GPU has {machine.gpu.memory_gib:.0f}."
+            f"Nothing is likely to fit on {cluster}: the smallest layout peaks at {least:,.0f} "
+            f"GiB, and a GPU has {machine.gpu.memory_gib:.0f}."
         )
     else:
-        fixed = {key: values[0] for key, values in spec.layout.model_dump(exclude_none=True).items()}
+        fixed = {
+            key: values[0] for key, values in spec.layout.model_dump(exclude_none=True).items()
+        }
         reason = f"No layout divides the model and the batch over {cluster}."
         try:
             require_possible(layout_of(spec, machine, gpus, **fixed))
@@ -121,7 +123,9 @@ def _trials(options: Sequence[Option], estimator: Estimator) -> list[Option]:
     for option in options:
         x, smaller = option.layout, []
         while x.dp % 2 == 0 and x.gpus // 2 % x.gpus_per_node == 0:
-            x = replace(x, dp=x.dp // 2, gpus=x.gpus // 2, global_batch_size=x.global_batch_size // 2)
+            x = replace(
+                x, dp=x.dp // 2, gpus=x.gpus // 2, global_batch_size=x.global_batch_size // 2
+            )
             smaller.append(x)
         estimates = estimator.estimate(smaller)
         trials += [Option(option.machine, e) for e in estimates if e.fit_chance >= SAFE_CHANCE]

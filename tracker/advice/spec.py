@@ -113,7 +113,9 @@ class AdviceSpec(StrictModel):
     name: Annotated[str, Field(min_length=1)]
     model: ModelKeys
     training: TrainingKeys = TrainingKeys()
-    machines: Annotated[list[MachineKeys], BeforeValidator(_listed), Field(max_length=64)] = []
+    machines: Annotated[list[MachineKeys], BeforeValidator(_listed), Field(max_length=64)] = Field(
+        []
+    )
     layout: SplitKeys = SplitKeys()
 
 

@@ -24,7 +24,9 @@ def specs_in_table(
 ) -> Iterator[tuple[str, AdviceSpec]]:
     """Each row's place, for messages, and its spec. Trainers' own names for a column will do."""
     aliases = store.table("select name, setting from _setting_names order by preference desc").rows
-    key_of = {name: key for name, key in aliases if key in SECTION_OF} | {"instance_type": "instance"}
+    key_of = {name: key for name, key in aliases if key in SECTION_OF} | {
+        "instance_type": "instance"
+    }
     key_of |= {key: key for key in SECTION_OF if key not in _PASSED_OVER}
     try:
         table = read_table(
@@ -45,7 +47,10 @@ def specs_in_table(
         raise TrackerError(f"{path}: {error}") from None
     given = {key.rpartition(".")[2] for key in settings}
     for line, keys in rows:
-        if given & {"tp", "pp", "cp", "gpus", "count"} and (given | keys.keys()) & {"gpus", "count"}:
+        if given & {"tp", "pp", "cp", "gpus", "count"} and (given | keys.keys()) & {
+            "gpus",
+            "count",
+        }:
             keys.pop("dp", None)
         document, place = with_keys({"name": path.stem}, keys), f"{path}, line {line}"
         yield place, validated(AdviceSpec, with_keys(document, settings), place)

@@ -107,6 +107,7 @@ def _brief_estimates(table: Table) -> Table:
 
 
 def _brief_candidate(row: Row) -> Row:
+    causes = _largest_first(row["time_parts_s"])[:2]
     return {
         "choice": row["choice"] or ("" if row["meets_limits"] else "over limit"),
         "run": row["run"],
@@ -114,6 +115,7 @@ def _brief_candidate(row: Row) -> Row:
         "cost_usd": _interval(row["cost_usd"], row["cost_low_usd"], row["cost_high_usd"]),
         "mfu": f"{row['mfu']:.0%}",
         "memory_gib": f"{row['peak_memory_gib']:.0f} of {row['gpu_memory_gib']:.0f}",
+        "step": ", ".join(f"{name} {seconds / row['step_s']:.0%}" for name, seconds in causes),
     }
 
 

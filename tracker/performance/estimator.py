@@ -2,26 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from tracker.performance import priors
-from tracker.performance.capacity import Capacity
+from tracker.performance.capacity import FLUKE, Capacity
 from tracker.performance.layout import GIB, Floats, LayoutArrays, TrainingLayout
 from tracker.performance.memory import memory_bytes
-from tracker.performance.regression import Formula, Regression
+from tracker.performance.outliers import fit_without_outliers
+from tracker.performance.regression import Formula
 from tracker.performance.timing import StepTimes, step_times
 
-TIME = Formula(lambda x, e: np.log(step_times(x, e).step_s), priors.TIME, (0.05, 0.03, 0.015))
+TIME = Formula(lambda x, e: np.log(step_times(x, e).step_s), priors.TIME, (0.12, 0.05, 0.03, 0.015))
 MEMORY = Formula(
-    lambda x, e: np.log(sum(memory_bytes(x, e).values())), priors.MEMORY, (0.02, 0.03, 0.015)
+    lambda x, e: np.log(sum(memory_bytes(x, e).values())), priors.MEMORY, (0.03, 0.02, 0.03, 0.015)
 )
 # The fit's time grows with the cube of the number of runs.
 MOST_RUNS = 200
 # Layouts are estimated this many at a time, which bounds the memory that it takes.
 BATCH = 2000
-# A run that weighs less in the fit is reported as an outlier.
-OUTLIER_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
@@ -60,20 +60,17 @@ class Estimator:
         self.runs = [run for run in history if run.layout.gpu.family == family][:MOST_RUNS]
         others = [run for run in history if run.layout.gpu.family != family]
         self.memory_runs = (self.runs + others)[:MOST_RUNS]
-        self._timed = [run for run in self.runs if run.step_s]
+        timed = [run for run in self.runs if run.step_s]
         sized = [run for run in self.memory_runs if run.peak_memory_gib and not run.out_of_memory]
-        seconds = np.array([run.step_s for run in self._timed], dtype=float)
+        seconds = np.array([run.step_s for run in timed], dtype=float)
         peaks = GIB * np.array([run.peak_memory_gib for run in sized], dtype=float)
         fitted = np.array([not run.out_of_memory for run in self.memory_runs], dtype=float)
-        self._time = Regression(TIME, _arrays(self._timed), np.log(seconds))
-        self._memory = Regression(MEMORY, _arrays(sized), np.log(peaks))
-        self._capacity = Capacity(self._memory, _arrays(self.memory_runs), fitted)
-
-    @property
-    def outliers(self) -> list[str]:
-        """The runs whose step times disagree with the rest, and so count for little."""
-        weighed = zip(self._timed, self._time.weights, strict=True)
-        return [run.run for run, weight in weighed if weight < OUTLIER_WEIGHT]
+        self._time, is_outlier = fit_without_outliers(TIME, _layouts(timed), np.log(seconds))
+        # The runs whose step times nothing else bears out, such as one that stalled.
+        self.outliers = [run.run for run in compress(timed, is_outlier)]
+        self._memory, _ = fit_without_outliers(MEMORY, _layouts(sized), np.log(peaks))
+        self._capacity = Capacity(self._memory, LayoutArrays(_layouts(self.memory_runs)), fitted)
+        self._ran_out = {run.layout: run.out_of_memory for run in reversed(self.memory_runs)}
 
     def estimate(self, layouts: Sequence[TrainingLayout]) -> list[Estimate]:
         batches = (layouts[start : start + BATCH] for start in range(0, len(layouts), BATCH))
@@ -97,6 +94,9 @@ class Estimator:
         log_s, variance = self._time.predict(x)
         step_s, factor = np.exp(log_s), np.exp(self._time.width * np.sqrt(variance))
         peak_bytes, chance = self._capacity.predict(x)
+        for at, layout in enumerate(layouts):
+            if (ran_out := self._ran_out.get(layout)) is not None:
+                chance[at] = FLUKE if ran_out else max(chance[at], 1 - FLUKE)
         mfu = x.step_flops() / (step_s * x.gpus * x.peak_flops)
         figures = [step_s, step_s / factor, step_s * factor, peak_bytes / GIB, chance, mfu]
         times = _shares(step_times(x, self._time.efficiencies).parts, step_s)
@@ -105,8 +105,8 @@ class Estimator:
         return [Estimate(*row) for row in rows]
 
 
-def _arrays(runs: Sequence[Measurement]) -> LayoutArrays:
-    return LayoutArrays([run.layout for run in runs])
+def _layouts(runs: Sequence[Measurement]) -> list[TrainingLayout]:
+    return [run.layout for run in runs]
 
 
 def _shares(parts: dict[str, Floats], total: Floats) -> list[dict[str, float]]:

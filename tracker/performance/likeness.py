@@ -22,13 +22,15 @@ SPLIT_DOUBLINGS = {
 
 
 def likenesses(a: LayoutArrays, b: LayoutArrays) -> Floats:
-    """Two matrices, for the kernels' shapes and for the split: 1 if equal, falling towards 0."""
-    return np.stack(
-        [
-            _matern(_features(a, doublings), _features(b, doublings))
-            for doublings in (KERNEL_DOUBLINGS, SPLIT_DOUBLINGS)
-        ]
-    )
+    """A matrix for each kind of error: the team's on any layout, the kernels' and the split's.
+
+    Equal layouts have 1, which falls towards 0 as they differ.
+    """
+    local = [
+        _matern(_features(a, doublings), _features(b, doublings))
+        for doublings in (KERNEL_DOUBLINGS, SPLIT_DOUBLINGS)
+    ]
+    return np.stack([np.ones((len(a), len(b))), *local])
 
 
 def _features(x: LayoutArrays, doublings: dict[str, float]) -> Floats:

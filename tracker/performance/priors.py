@@ -19,7 +19,7 @@ class Prior(NamedTuple):
 
 TIME = {
     # Shares of the GPU's peak arithmetic, at an A100's ratio of arithmetic to memory bandwidth.
-    "matmul": Prior(0.75, 0.12),
+    "matmul": Prior(0.78, 0.12),
     "attention": Prior(0.5, 0.25),
     # Multiples of the memory traffic that well-fused kernels would have.
     "matmul_traffic": Prior(1.0, 0.6),
@@ -63,7 +63,7 @@ MEMORY = {
     # The share of sequence parallelism's gathered inputs that are kept, and not gathered again.
     "gathered_activations": Prior(0.03, 1.3),
     # Whole copies of each held microbatch's activations, in buffers for exchanges.
-    "exchange_buffers": Prior(2.0, 1.0),
+    "exchange_buffers": Prior(1.2, 1.0),
     # Layers' worth of temporary tensors.
     "working_layers": Prior(1.3, 0.9),
     # Layers that the first stage takes over, where a trainer balances the stages' work.

@@ -1,6 +1,6 @@
 """Fits a formula's efficiencies to measurements, and learns what the formula still misses.
 
-The logarithm of a measurement is the formula's, plus two smooth functions of the layout (Gaussian
+The logarithm of a measurement is the formula's, plus smooth functions of the layout (Gaussian
 processes), plus noise with a Student-t distribution. Linearised around the best efficiencies, the
 formula is one more term of the covariance, which then gives predictions and their variance.
 """
@@ -23,7 +23,7 @@ SCALE_GRID = np.linspace(-2.5, 4, 11)
 # Half of an 80% interval in standard deviations, and how many runs' evidence that belief is worth.
 USUAL_WIDTH, USUAL_WIDTH_RUNS = 1.4, 8
 # Runs judge each other with scales that were fitted to them all, which flatters them.
-OPTIMISM = 1.15
+OPTIMISM = 1.25
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,15 @@ class Formula:
     # The logarithm of the quantity, for each layout.
     evaluate: Callable[[LayoutArrays, Efficiencies], Floats]
     priors: Mapping[str, Prior]
-    # The usual standard deviations of its errors: that of the kernels' shapes, that of the split,
-    # and that between repeats of one layout.
-    errors: tuple[float, float, float]
+    # The usual standard deviations of its errors: the three of `likenesses`, and that between
+    # repeats of one layout.
+    errors: tuple[float, float, float, float]
 
 
 class Regression:
-    def __init__(self, formula: Formula, known: LayoutArrays, observed: Floats) -> None:
-        self._formula, self._known = formula, known
+    def __init__(self, formula: Formula, known: LayoutArrays, observed: Floats, coverage: float = 0.8) -> None:
+        """`coverage` is the share of runs like these that the interval is to hold."""
+        self._formula, self._known, self._coverage = formula, known, coverage
         medians, spreads = np.array(list(formula.priors.values())).T
         self._prior_logs, self._prior_variances = np.log(medians), spreads**2
         # How far the runs have moved the logarithm of each efficiency.
@@ -46,8 +47,8 @@ class Regression:
         self._variances = np.array(formula.errors) ** 2
         self._slopes = np.zeros((len(known), len(medians)))
         self._alpha, self._inverse = np.zeros(len(known)), np.eye(len(known))
-        # About 1 for a run that agrees with the rest, and near 0 for one that stalled.
-        self.weights = np.ones(len(known))
+        # About 1 for a run that agrees with the rest, and less for one that does not.
+        self._weights = np.ones(len(known))
         # Half of an 80% interval, in standard deviations.
         self.width = USUAL_WIDTH
         if len(known):
@@ -101,32 +102,34 @@ class Regression:
         x, alike = self._known, likenesses(self._known, self._known)
         errors = observed - self._linearised(x)[0]
         errors -= np.median(errors)
-        usual = max(1.5 * np.median(abs(errors)), 2 * np.sqrt(self._variances.sum()))
-        self.weights = _weights((errors / usual) ** 2)
+        usual = max(1.5 * np.median(abs(errors)), 2 * np.sqrt(self._variances[1:].sum()))
+        self._weights = _weights((errors / usual) ** 2)
         for number in range(ROUNDS):
             value, self._slopes = self._linearised(x)
             target = observed - value + self._slopes @ self._shifts
             explained = self._explained(self._slopes, self._slopes)
-            terms = np.stack([*alike, np.diag(1 / self.weights)])
+            terms = np.stack([*alike, np.diag(1 / self._weights)])
             if number % 3 == 0:
                 self._choose_variances(explained, terms, target)
             self._inverse = np.linalg.inv(explained + np.tensordot(self._variances, terms, 1))
             self._alpha = self._inverse @ target
             best = self._prior_variances * (self._alpha @ self._slopes)
             self._shifts += DAMPING * (best - self._shifts)
-            noise, precision = self.noise_variance / self.weights, np.diag(self._inverse)
+            noise, precision = self.noise_variance / self._weights, np.diag(self._inverse)
             squares = (noise * self._alpha) ** 2 + noise - noise**2 * precision
-            self.weights = _weights(squares / self.noise_variance)
+            self._weights = _weights(squares / self.noise_variance)
 
-        # The interval is as wide as it takes to hold four runs in five, each left out in turn.
+        # The interval is as wide as it takes to hold enough runs, each left out in turn.
         variances = 1 / precision - noise + self.noise_variance
-        width = OPTIMISM * np.quantile(abs(self._alpha / precision) / np.sqrt(variances), 0.8)
+        width = OPTIMISM * np.quantile(abs(self._alpha / precision) / np.sqrt(variances), self._coverage)
         trust = len(x) / (len(x) + USUAL_WIDTH_RUNS)
         self.width = float(max(width, USUAL_WIDTH / 2) ** trust * USUAL_WIDTH ** (1 - trust))
 
     def _choose_variances(self, explained: Floats, terms: Floats, target: Floats) -> None:
         """Set each kind of error's size to its mean, weighed by how well it explains the runs."""
-        for kind, usual in reversed(list(enumerate(self._formula.errors))):
+        # The plainest explanations go first: one factor for all runs, then noise.
+        for kind in (0, 3, 2, 1):
+            usual = self._formula.errors[kind]
             tried = np.tile(self._variances, (len(SCALE_GRID), 1))
             tried[:, kind] = (usual * np.exp(SCALE_GRID)) ** 2
             covariances = explained + np.tensordot(tried, terms, 1)

@@ -81,7 +81,9 @@ def splits(base: TrainingLayout, fixed: Mapping[str, Sequence[Any]]) -> Iterator
         interleaves = pp > 1 and plain.microbatches <= INTERLEAVED_MICROBATCHES * pp
         chunks = range(2, MOST_VIRTUAL_STAGES + 1) if interleaves else ()
         for virtual, zero, recompute, sequence_parallel in product(
-            choices("virtual_stages", [1, *(n for n in chunks if splits_evenly(base.layers, n * pp))]),
+            choices(
+                "virtual_stages", [1, *(n for n in chunks if splits_evenly(base.layers, n * pp))]
+            ),
             choices("zero_stage", [1, 3] if pp == 1 and dp * cp > 1 else [1]),
             choices("recompute", recomputes),
             choices("sequence_parallel", [tp > 1]),

@@ -8,7 +8,7 @@ from tracker.performance.layout import Floats, LayoutArrays
 from tracker.performance.priors import Efficiencies
 
 # Newer GPUs reach less of their peak: the share falls with this power of the peak, from an A100's.
-A100_FLOPS, PEAK_DISCOUNT = 312e12, 0.13
+A100_FLOPS, PEAK_DISCOUNT = 312e12, 0.17
 # A message between nodes waits this many times as long as one within a node.
 NETWORK_LATENCIES = 3
 # The higher, the more sharply the slower of two overlapping activities takes over.
