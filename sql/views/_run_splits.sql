@@ -13,10 +13,15 @@ with degrees as (
                 r.gpus, _size(given['gpus']), r.ranks, (i.gpus * coalesce(r.instance_count, 1))::bigint
             ) // (tp::hugeint * pp * cp), 0)::bigint
         ) as dp,
-        given['dp_shards'] is not null or given['local_batch_size'] is not null as is_torchtitan,
+        coalesce(given['dp_shards'], given['local_batch_size'], given['flavor']) is not null
+            as is_torchtitan,
         coalesce(
             _size(given['microbatch_size']),
-            if(pp > 1 and is_torchtitan, coalesce(_size(given['pipeline_microbatch_size']), 1), null),
+            if(pp > 1 and is_torchtitan, coalesce(
+                _size(given['pipeline_microbatch_size']),
+                _size(_size(given['local_batch_size']) / _size(given['pipeline_microbatches'])),
+                1
+            ), null),
             _size(given['local_batch_size'])
         ) as microbatch_size
     from _run_shapes as s
@@ -25,7 +30,7 @@ with degrees as (
 )
 
 select
-    * exclude (is_torchtitan),
+    *,
     coalesce(
         _size(given['global_batch_size']),
         -- Hugging Face has a `train_batch_size` too, which is one device's.
@@ -35,6 +40,7 @@ select
     ) as global_batch_size,
     if(pp = 1, 1, coalesce(
         _size(given['virtual_stages']),
+        _size(_size(given['stages']) / pp),
         _size(ceil(layers / (pp * _size(given['layers_per_stage'])))),
         if(given['pipeline_schedule'] ilike '%interleaved%', 2, 1)
     )) as virtual_stages,
@@ -42,7 +48,7 @@ select
         when try_cast(given['zero_stage'] as double) in (0, 1, 2, 3)
             then try_cast(given['zero_stage'] as double)::bigint
         when given['fsdp'] ilike '%grad_op%' then 2
-        when is_torchtitan and given['dp_shards'] = '1' then 0
+        when is_torchtitan and (given['dp_shards'] = '1' or dp = _size(given['dp_replicas'])) and cp = 1 then 0
         when is_torchtitan or given['fsdp'] ilike '%_shard%' and given['fsdp'] not ilike '%no_shard%'
             or _switch(given['fsdp'])
             then case
@@ -56,7 +62,9 @@ select
     end as zero_stage,
     coalesce(_switch(given['sequence_parallel']), is_torchtitan and tp > 1) as sequence_parallel,
     case
-        when lower(given['recompute']) in ('none', 'selective', 'full') then lower(given['recompute'])
+        when given['recompute'] ilike 'none' then 'none'
+        when given['recompute'] ilike 'selective%' then 'selective'
+        when given['recompute'] ilike 'full%' then 'full'
         when coalesce(_switch(given['recompute']), _switch(given['checkpointing'])) then 'full'
         else 'none'
     end as recompute,

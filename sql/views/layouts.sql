@@ -54,13 +54,14 @@ peaks as (
     from metric_summary
     join (values
         ('peak_memory_gib', 1, 1),
-        ('memory_gib', 1, 2),
+        ('memory', 1, 2),
         ('memory/max_reserved(GiB)', 1, 3),
         ('memory_max_allocated_mb', 1 / 1024, 4),
         ('memory_max_allocated_gb', 1, 5),
         ('peak_memory_gb', 1, 6)
     ) as logged(name, to_gib, preference) using (name)
-    where max_value > 0
+    join described using (run_id)
+    where max_value > 0 and (name <> 'memory' or is_torchtitan)
     group by run_id
 ),
 

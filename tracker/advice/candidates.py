@@ -62,9 +62,9 @@ def _simulated(name: str, option: Option, estimator: Estimator) -> Outcome:
     layout, times = option.layout, estimator.pass_times(option.layout)
 
     def outcome(scale: float) -> Outcome:
-        document = pipeline_spec(layout, times, scale) | {"name": name}
+        document = pipeline_spec(layout, times, scale)
         document["cluster"] |= {"instance": option.machine.instance, "instance_count": layout.nodes}
-        return ordered_outcome(build_problem(Spec.model_validate(document)))
+        return ordered_outcome(build_problem(Spec.model_validate(document | {"name": name})))
 
     return outcome(option.estimate.step_s / outcome(1.0).timeline.iteration_s)
 

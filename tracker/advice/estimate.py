@@ -107,7 +107,7 @@ def _layouts(spec: AdviceSpec, hardware: Hardware) -> Iterator[tuple[Machine, Tr
             raise TrackerError("The number of GPUs is missing. Give gpus, count or dp.")
         if len(sizes) * len(splits) > limits.MATRIX_POINTS:
             raise TrackerError(f"That is over {limits.MATRIX_POINTS:,} layouts. Drop some values.")
-        for size in sizes or [None]:
+        for size in sizes or [0]:
             for split in splits:
                 gpus = size or math.prod(split.get(key, 1) for key in ("dp", "tp", "pp", "cp"))
                 if gpus > MOST_GPUS:

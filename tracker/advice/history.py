@@ -91,11 +91,7 @@ class History:
             self._left_out[row["not_modelled"]] += 1
         elif keys["gpu"] is None:
             self._left_out["no known GPU (give one with `tracker edit REF --instance TYPE`)"] += 1
-        elif missing := [
-            name
-            for name, value in keys.items()
-            if value is None
-        ]:
+        elif missing := [name for name, value in keys.items() if value is None]:
             self._left_out[f"no {missing[0]}"] += 1
         elif not (row["step_s"] or row["peak_memory_gib"] or row["out_of_memory"]):
             self._left_out["no step time or memory"] += 1

@@ -41,7 +41,9 @@ def fit_without_outliers(
     inverse = np.linalg.inv(fit.covariance(x, x) + fit.noise_variance * np.eye(len(x)))
     precision = np.diag(inverse)
     outlier = suspect.copy()
-    outlier[suspect] = _is_far(errors, variances) & _is_far(inverse @ errors / precision, 1 / precision)
+    outlier[suspect] = _is_far(errors, variances) & _is_far(
+        inverse @ errors / precision, 1 / precision
+    )
     return fit if (outlier == suspect).all() else fit_without(outlier), outlier
 
 
@@ -57,5 +59,5 @@ def _suspects(
     return _is_far(errors, (np.median(abs(errors)) / MEDIAN_DEVIATION) ** 2)
 
 
-def _is_far(errors: Floats, variances: Floats) -> NDArray[np.bool_]:
+def _is_far(errors: Floats, variances: Floats | float) -> NDArray[np.bool_]:
     return np.asarray(abs(errors) > np.maximum(LEAST_ERROR, LEAST_DEVIATIONS * np.sqrt(variances)))

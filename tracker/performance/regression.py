@@ -37,7 +37,9 @@ class Formula:
 
 
 class Regression:
-    def __init__(self, formula: Formula, known: LayoutArrays, observed: Floats, coverage: float = 0.8) -> None:
+    def __init__(
+        self, formula: Formula, known: LayoutArrays, observed: Floats, coverage: float = 0.8
+    ) -> None:
         """`coverage` is the share of runs like these that the interval is to hold."""
         self._formula, self._known, self._coverage = formula, known, coverage
         medians, spreads = np.array(list(formula.priors.values())).T
@@ -121,7 +123,9 @@ class Regression:
 
         # The interval is as wide as it takes to hold enough runs, each left out in turn.
         variances = 1 / precision - noise + self.noise_variance
-        width = OPTIMISM * np.quantile(abs(self._alpha / precision) / np.sqrt(variances), self._coverage)
+        width = OPTIMISM * np.quantile(
+            abs(self._alpha / precision) / np.sqrt(variances), self._coverage
+        )
         trust = len(x) / (len(x) + USUAL_WIDTH_RUNS)
         self.width = float(max(width, USUAL_WIDTH / 2) ** trust * USUAL_WIDTH ** (1 - trust))
 
