@@ -27,15 +27,21 @@ def as_numpy(numbers: Any) -> Column:
     return np.from_dlpack(numbers)
 
 
-def as_integers(values: Column, scale: int = 1) -> Any:
+def as_known(values: Column, rows: Any, dtype: Any, scale: int = 1) -> Any:
+    """The values at these rows, with NULL for NaN. Converting comes first, since rows repeat."""
     import numpy as np
 
     is_known = np.isfinite(values)
-    return as_arrow(np.where(is_known, values, 0).astype(np.int64) * scale, is_known)
+    converted = np.where(is_known, values, 0).astype(dtype) * scale
+    return as_arrow(converted[rows], None if is_known.all() else is_known[rows])
 
 
-def as_nanoseconds(moments: Column) -> Any:
-    return as_integers(moments, 1000)
+def as_integers(values: Column, rows: Any = slice(None)) -> Any:
+    return as_known(values, rows, "int64")
+
+
+def as_nanoseconds(moments: Column, rows: Any = slice(None)) -> Any:
+    return as_known(moments, rows, "int64", 1000)
 
 
 def repeated(names: Sequence[str], counts: Sequence[int]) -> Any:

@@ -84,12 +84,16 @@ class LogRun:
         self.metric_tables = [emptied(table, "logged_at") for table in self.metric_tables]
         self.step_tables = [emptied(table, "started_at") for table in self.step_tables]
 
-    def reading(self, name: str | None = None, levels_up: int = 0) -> Reading:
+    def fill_in_times(self) -> None:
+        """Takes a start and a duration that the log does not state from its steps and epochs."""
         if self.facts.duration_s is None:
             self.facts.duration_s = self._timed_seconds()
+        if self.facts.started_at is None:
+            self.facts.started_at = min(self._moments(), default=None)
+
+    def reading(self, name: str | None = None, levels_up: int = 0) -> Reading:
+        self.fill_in_times()
         moments = self._moments()
-        if moments and self.facts.started_at is None:
-            self.facts.started_at = min(moments)
         return Reading(
             role="log",
             job=self.job,

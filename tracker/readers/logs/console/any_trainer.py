@@ -55,6 +55,11 @@ ANY_TRAINER = Description(
         "tokens_per_gpu_s": ["tokens_per_sec_per_gpu", "tokens/s/gpu", "Tokens/s/device"],
     },
 )
+BY_EPOCH = Description(
+    "epoch-values",
+    words=("poch", "POCH"),
+    fields={"step_time": ["epoch_time", "epoch_s", "epoch_time_s"], "elapsed": ["total_time"]},
+)
 
 
 class AnyTrainer(StepLines):
@@ -64,6 +69,7 @@ class AnyTrainer(StepLines):
         super().__init__(description)
         # For each epoch, the steps before it, if the count starts again in each.
         self._steps_before: dict[str, float] = {}
+        # Of the latest epoch: the steps before it, its highest count, and its stated length.
         self._latest: list[float] = []
 
     def state(self) -> dict[str, Any]:
@@ -85,6 +91,8 @@ class AnyTrainer(StepLines):
         opening = OBJECT_START.search(text, line.start, first + 1)
         if CODE.search(text[line.start : opening.start() if opening else first]):
             return None
+        if text.startswith("    ") and " = " in text:
+            return None
         pairs = _values(line, first, opening, counted)
         if not any(MEASURE.search(pair.name) for pair in pairs):
             return None
@@ -92,8 +100,9 @@ class AnyTrainer(StepLines):
         heading = text[line.start : min(pair.name_span[0] for pair in pairs)]
         split = EVALUATION.search(heading[-60:].replace("_", "x").replace(".", "x"))
         if split:
-            # Its own count may be of batches.
-            counters.pop("step", None) if step and step.re is BATCH else None
+            if step and step.re is BATCH:
+                # It counts the batches of the evaluation.
+                del counters["step"]
             pairs = of_split(pairs, split[0].strip(" [(|-"))
         trains = not all(EVALUATION.search(p.name) for p in pairs if MEASURE.search(p.name))
         return Statement(bool(step) and trains, counters, pairs)
@@ -106,23 +115,23 @@ class AnyTrainer(StepLines):
         is_counted = np.isfinite(step) & (epoch % 1 == 0)
         (rows,) = (columns.is_step & is_counted).nonzero()
         for same in np.split(rows, np.flatnonzero(np.diff(epoch[rows])) + 1) if len(rows) else ():
-            number, first = epoch[same[0]], step[same[0]]
-            if (key := str(int(number))) not in self._steps_before:
-                before, highest, length = self._latest or (0, -1, 0)
-                is_restarted = first <= highest and number > max(map(int, self._steps_before))
-                self._steps_before[key] = (
-                    before + max(highest + (first == 0), length) * is_restarted
-                )
-                self._latest = [self._steps_before[key], -1, 0]
-            if key == next(reversed(self._steps_before)):
-                highest = max(self._latest[1], float(step[same].max()))
-                self._latest[1:] = [highest, float(np.nan_to_num(planned[same[-1]]))]
+            length = float(np.nan_to_num(planned[same[-1]]))
+            self._note_epoch(int(epoch[same[0]]), step[same].tolist(), length)
         for number in np.unique(epoch[is_counted]).tolist():
             before = self._steps_before.get(str(int(number)), 0)
             own = is_counted & (epoch == number)
             if before:
                 counters["batch"][own], counters["batches"][own] = step[own], planned[own]
                 step[own] += before
+
+    def _note_epoch(self, epoch: int, steps: list[float], length: float) -> None:
+        if str(epoch) not in self._steps_before:
+            before, highest, last_length = self._latest or (0, -1, 0)
+            if steps[0] <= highest and epoch > max(map(int, self._steps_before)):
+                before += max(highest + (steps[0] == 0), last_length)
+            self._steps_before[str(epoch)], self._latest = before, [before, -1, 0]
+        if str(epoch) == next(reversed(self._steps_before)):
+            self._latest[1:] = [max(self._latest[1], *steps), length]
 
     def run_of(self, launch: Launch) -> LogRun:
         latest = launch.latest
@@ -137,9 +146,7 @@ class AnyTrainerByEpoch(AnyTrainer):
     """For logs that count only epochs. Until its run is made, an epoch stands for a step."""
 
     def __init__(self) -> None:
-        fields = {"step_time": ["epoch_time", "epoch_s", "epoch_time_s"], "elapsed": ["total_time"]}
-        words = ("poch", "POCH")
-        super().__init__(ANY_TRAINER._replace(name="epoch-values", fields=fields, words=words))
+        super().__init__(BY_EPOCH)
 
     def statement_in(self, line: Line) -> Statement | None:
         said = super().statement_in(line)

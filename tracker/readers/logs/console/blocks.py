@@ -159,10 +159,13 @@ class Block:
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        texts = _every_other(self._data, self._edges[1:])
+        # With the text between them marked as missing, the numbers need not be copied out.
+        is_number = np.full(len(self._edges) // 8 + 1, 0b10101010, np.uint8)
         try:
-            return as_numpy(texts.cast(pa.float64()))
+            values = _texts(self._data, self._edges, is_number).cast(pa.float64()).buffers()[1]
+            return np.frombuffer(values, float, len(self._edges) - 1)[1::2]
         except pa.ArrowInvalid:
+            texts = _every_other(self._data, self._edges[1:])
             is_sound = pc.match_substring_regex(texts, r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
             numbers = np.full(len(texts), np.nan)
             places = as_numpy(pc.indices_nonzero(is_sound))
@@ -196,30 +199,34 @@ def _number_edges(text: Column) -> Column:
     """0, the start and the end of each number, and the length. The text ends in a newline."""
     import numpy as np
 
-    def is_digit(places: Column) -> Column:
-        return digits[np.minimum(places, len(text) - 1)]
+    # Working in two spare arrays halves the time, which otherwise goes on fetching fresh memory.
+    spare, found = np.empty_like(text), np.zeros(len(text), bool)
+    digits = np.subtract(text, ord("0"), out=spare) < 10
+    np.logical_or(digits[:-2], digits[2:], out=found[1:-1])
+    inside = text == ord(".")
+    inside &= found
+    inside |= digits
 
-    digits = text - ord("0") < 10
-    inside = digits.copy()
-    inside[1:-1] |= (text[1:-1] == ord(".")) & (digits[:-2] | digits[2:])
-    exponents = np.flatnonzero(digits[:-1] & (text[1:] | 32 == ord("e"))) + 1
+    np.equal(np.bitwise_or(text, 32, out=spare), ord("e"), out=found)
+    exponents = np.flatnonzero(np.logical_and(found[1:], digits[:-1], out=spare[1:].view(bool))) + 1
     has_sign = (text[exponents + 1] == ord("-")) | (text[exponents + 1] == ord("+"))
-    is_exponent = is_digit(exponents + 1 + has_sign)
-    inside[exponents[is_exponent]] = inside[exponents[is_exponent] + 1] = True
+    exponents = exponents[digits[exponents + 1 + has_sign]]
+    inside[exponents] = inside[exponents + 1] = True
+
     # After a letter or a digit, as in a date, it is a hyphen.
-    minuses = np.flatnonzero((text[1:-1] == ord("-")) & inside[2:] & ~inside[:-2]) + 1
-    inside[minuses[(text[minuses - 1] | 32) - ord("a") >= 26]] = True
+    dashes = np.flatnonzero(np.equal(text, ord("-"), out=found))
+    follows_word = inside[dashes - 1] | ((text[dashes - 1] | 32) - ord("a") < 26)
+    inside[dashes[inside[dashes + 1] & ~follows_word]] = True
 
-    changes = np.empty(len(text), bool)
-    changes[0] = inside[0]
-    np.not_equal(inside[1:], inside[:-1], out=changes[1:])
-    return np.concatenate(([0], np.flatnonzero(changes), [len(text)]), dtype=np.int32)
+    found[0] = inside[0]
+    np.not_equal(inside[1:], inside[:-1], out=found[1:])
+    return np.concatenate(([0], np.flatnonzero(found), [len(text)]), dtype=np.int32)
 
 
-def _texts(data: Any, offsets: Column) -> Any:
+def _texts(data: Any, offsets: Column, validity: Column = None) -> Any:
     import pyarrow as pa
 
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    buffers = [part if part is None else pa.py_buffer(part) for part in (validity, offsets, data)]
     return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
 
 

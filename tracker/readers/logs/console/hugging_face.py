@@ -74,11 +74,13 @@ class _Training:
     def advance(self, line: Line, step: int, total: int, seconds: int) -> None:
         """Printing a record draws its bar again, at the true step but with the rate unchanged."""
         # A bar that takes a second to move would have shown step 1, had training begun there.
-        if self.bars.pop(total, None) == 0 and step > 1 and seconds:
+        before = self.bars.pop(total, None)
+        if before == 0 and step > 1 and seconds:
             self.leaps[total] = step
         self.bars[total], self.elapsed_s[total] = step, seconds
         if total == (self.bar_length or total):
-            self.last_bar_line = line.number
+            # A bar is drawn once more after a traceback, which is no progress.
+            self.last_bar_line = self.last_bar_line if step == before else line.number
             rate = found[1] if (found := FAST_RATE.search(line.text)) else None
             is_redrawn = self.fast_rate == "?" or (rate and rate == self.fast_rate)
             # The bar's carriage return leaves an empty line between them.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from tracker import limits
@@ -11,6 +11,7 @@ from tracker.readers.logs.columns import (
     Column,
     as_arrow,
     as_integers,
+    as_known,
     as_nanoseconds,
     is_new_high,
     repeated,
@@ -40,6 +41,9 @@ class Setup:
     gpu_name: str | None = None
     initialised_at: float | None = None
     training_at: float | None = None
+
+    def state(self) -> dict[str, Any]:
+        return vars(self) | {"params": redact_params(self.params)}
 
 
 @dataclass
@@ -94,14 +98,15 @@ class Launch:
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> "Launch":
-        tallies = {meaning: Tally(**tally) for meaning, tally in state["tallies"].items()}
-        parts = {"setup": Setup(**state["setup"]), "timer": StepTimer(**state["timer"])}
-        return cls(**state | parts | {"tallies": tallies})
+        launch = cls(**state)
+        launch.setup, launch.timer = Setup(**state["setup"]), StepTimer(**state["timer"])
+        launch.tallies = {meaning: Tally(**tally) for meaning, tally in state["tallies"].items()}
+        return launch
 
     def state(self) -> dict[str, Any]:
-        state = asdict(self)
-        state["setup"]["params"] = redact_params(self.setup.params)
-        return state
+        own = {each.name: getattr(self, each.name) for each in fields(self)}
+        tallies = {meaning: vars(tally) for meaning, tally in self.tallies.items()}
+        return own | {"setup": self.setup.state(), "timer": vars(self.timer), "tallies": tallies}
 
     def add_metrics(
         self,
@@ -255,14 +260,13 @@ def metric_rows(names: Any, values: Column, places: Mapping[str, Column], rows: 
     import numpy as np
     import pyarrow as pa
 
-    taken = as_arrow(rows)
     columns = {
         "name": names,
         "value": as_arrow(values),
-        "step": as_integers(places["step"]).take(taken),
-        "epoch": as_arrow(places["epoch"], np.isfinite(places["epoch"])).take(taken),
-        "rank": as_integers(places["rank"]).take(taken),
-        "logged_at": as_nanoseconds(places["at"]).take(taken),
+        "step": as_integers(places["step"], rows),
+        "epoch": as_known(places["epoch"], rows, np.float64),
+        "rank": as_integers(places["rank"], rows),
+        "logged_at": as_nanoseconds(places["at"], rows),
     }
     return pa.Table.from_arrays(list(columns.values()), list(columns))
 

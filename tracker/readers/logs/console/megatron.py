@@ -163,7 +163,9 @@ class Megatron(StepLines):
                 self.launch.metric_tables.append(table)
 
     def is_known_by_start(self, launch: Launch) -> bool:
-        return "training" in launch.starts or "world_size" in launch.setup.params
+        return "training" in launch.starts or (
+            launch.has_crashed and "world_size" in launch.setup.params
+        )
 
     def correct_first_reports(self, launch: Launch, reports: Reports) -> None:
         """Takes the first step out of the second line's mean, where the timer was not reset.

@@ -1,5 +1,6 @@
 """Streams a console log past every format, and gives a reading for each launch in it."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -88,7 +89,9 @@ class _Listener:
     def __init__(self, source: SourceFile) -> None:
         self._source = source
         own = descriptions_for(source)
-        self._own_grammars = [Described(source, each) for each in own if not each.step_line]
+        self._own_grammars: list[list[Grammar]] = [
+            [Described(source, each)] for each in own if not each.step_line
+        ]
         self._own_formats = [StepLines(each) for each in own if each.step_line]
         self._formats = [
             *self._own_formats,
@@ -108,7 +111,8 @@ class _Listener:
         self._is_mixed = False
 
     def restore(self, bookmark: Bookmark) -> bool:
-        state = bookmark.state
+        # Reading changes the state, and the caller may use the bookmark again.
+        state = json.loads(json.dumps(bookmark.state))
         if state.get("version") != STATE_VERSION or state["settings"] != self._settings():
             return False
         self._restored = next((f for f in self._formats if f.name == state["format"]), None)
@@ -179,11 +183,11 @@ class _Listener:
             "lines": self._lines,
             "steps": found.state(),
         }
-        return Bookmark(self._offset, state, has_more)
+        return Bookmark(self._offset, json.loads(json.dumps(state)), has_more)
 
     def runs(self) -> list[LogRun]:
         found = self._format()
-        own = [grammar.runs() for grammar in self._own_grammars]
+        own = [grammar.runs() for (grammar,) in self._own_grammars]
         above, below = map(self._runs_of, (ABOVE_STEP_LINES, BELOW_STEP_LINES))
         if isinstance(found, AnyTrainer) and any([*own, *above, *below[:-1]]):
             # It would take their lines for its own.
@@ -214,7 +218,7 @@ class _Listener:
         # Megatron reads DeepSpeed's lines itself.
         unheard = DeepSpeed if isinstance(self._format(), Megatron) else None
         built_in = [each for kind, each in self._grammars.items() if kind is not unheard]
-        return [*([grammar] for grammar in self._own_grammars), *built_in]
+        return self._own_grammars + built_in
 
     def _has_other_runs(self) -> bool:
         grammars = (grammar for each in self._listening_grammars() for grammar in each)

@@ -28,7 +28,7 @@ class Stamps(NamedTuple):
 
 
 STAMP = re.compile(
-    r"(?<![\d:])(?:(?:(?P<year>\d{4})[-/])?(?P<month>\d\d?)[-/](?P<day>\d\d?)"
+    r"(?<!\d)(?<!\d:)(?:(?:(?P<year>\d{4})[-/])?(?P<month>\d\d?)[-/](?P<day>\d\d?)"
     r"(?:[-/](?P<year_last>\d{4}))?(?:, |[ T_:-] ?)|(?<=\b[IWEF])(?P<month_day>\d{3,4}) )?"
     r"(?P<hour>\d\d):(?P<minute>[0-5]\d):(?P<second>[0-5]\d(?:\.\d+)?)(?:,(?P<milli>\d{3}))?"
     r"(?P<half> [AP]M)?(?P<zone>Z|[+-](?P<zone_hour>\d\d(?:\d\d)?)(?::(?P<zone_minute>\d\d))?\b)?"

@@ -1,7 +1,6 @@
 """Reads logs that print a line of names and values for each step, a block at a time."""
 
 import math
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from tracker.readers.logs.columns import US_PER_S, Column, carried_forward, is_new_high
@@ -17,7 +16,6 @@ from tracker.readers.logs.console.step_timer import Reports, StepTimer
 from tracker.readers.logs.console.surroundings import GRACE_US
 from tracker.readers.logs.run import LogRun
 from tracker.readers.logs.values import seconds_in, whole_number
-from tracker.redaction import redact_params
 
 # The step lines that are looked back on, to tell a rank that lags from a restart.
 RECENT_LINES = 1024
@@ -76,8 +74,7 @@ class StepLines:
         return self.launch.reports >= max(self.fewest_reports, 2)
 
     def state(self) -> dict[str, Any]:
-        setup = asdict(self.setup) | {"params": redact_params(self.setup.params)}
-        return {"launch": self.launch.state(), "setup": setup}
+        return {"launch": self.launch.state(), "setup": self.setup.state()}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.launches, self.setup = [Launch.restored(state["launch"])], Setup(**state["setup"])
@@ -133,7 +130,8 @@ class StepLines:
 
     def is_known_by_start(self, launch: Launch) -> bool:
         """Whether a launch that never stepped shows by itself that the file has this format."""
-        return len(launch.starts) > 1 or len(launch.setup.params) > 1
+        meant_to_train = "training" in launch.starts or launch.has_crashed
+        return meant_to_train and (len(launch.starts) > 1 or len(launch.setup.params) > 1)
 
     def number_steps(self, columns: Columns) -> None:
         """Numbers steps on across epochs, where the lines count within them."""
@@ -193,6 +191,10 @@ class StepLines:
             return stated
         if not interval or interval < 0:
             interval = int(reports.step[1]) - first if len(reports.step) > 1 else first
+        since_start_s = (reports.at[0] - (launch.setup.training_at or math.nan)) / US_PER_S
+        if 0 <= since_start_s + 2 < min(first, interval) * reports.step_s[0] / 2:
+            # There was no time for that many.
+            return first - max(round(since_start_s / reports.step_s[0]), 1) + 1
         if first <= interval:
             return 1
         is_regular = first % interval == 0 and not self.description.times_one_step

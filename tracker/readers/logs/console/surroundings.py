@@ -17,6 +17,7 @@ LONGEST_LAUNCH_US = 180 * DAY_US
 GRACE_US = 300 * US_PER_S
 # What a bookmark keeps of the lines since the last step.
 MOST_KEPT = 1000
+_NOTHING_KEPT: Any = [[[], [], []], []]
 
 
 class _Dated(NamedTuple):
@@ -41,7 +42,7 @@ class Surroundings:
     def __init__(self, state: Any = None) -> None:
         import numpy as np
 
-        dated, endings = state or ([[], [], []], [])
+        dated, endings = state or _NOTHING_KEPT
         self._dated = [_Dated(*(np.array(column, float) for column in dated))]
         self._endings = [Ending(*ending) for ending in endings]
         self._kept: Any = None
@@ -61,6 +62,7 @@ class Surroundings:
         dated = _Dated(*map(np.concatenate, zip(*self._dated, strict=True)))
         after = 0.0
         for run, following in zip(runs, [*runs[1:], None], strict=True):
+            run.fill_in_times()
             before = self._boundary(dated, run, following) if following else np.inf
             # What precedes an earlier kill is a launch that died before it said what it was.
             kills = (e.line for e in self._endings if e.is_kill and e.line < run.first_line)
