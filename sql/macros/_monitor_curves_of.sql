@@ -1,31 +1,36 @@
--- A run's monitor readings for drawing: each device's means over `slices` stretches of time.
+-- A run's monitor readings for drawing: each device's means over `slices` equal stretches of time.
 -- Single cores are left out. Readings without a time are placed by their round.
 create macro _monitor_curves_of(id, slices) as table
-with readings as (
+with readings as not materialized (
     select
-        case
-            when device like 'gpu%' then 'GPU'
-            when device = 'cpu' then 'CPU'
-            when device = 'memory' then 'Host'
-            else 'Disk'
-        end as hardware,
-        name, host, device, source, value,
+        name, host, device, coalesce(source, '') as source, value,
         sampled_at is not null as is_timed,
         coalesce(epoch(sampled_at), sample) as x
     from device_samples
     where run_id = id and not regexp_full_match(device, 'cpu\d+') and isfinite(value)
 ),
 
+extents as (
+    select source, is_timed, min(x) as from_x, greatest(max(x) - min(x), 1e-9) as width
+    from readings
+    group by source, is_timed
+),
+
 means as (
-    select hardware, name, is_timed, host, device, source, avg(x) as x, avg(value) as y
-    from (
-        select *, ntile(slices) over (partition by name, host, device, source order by x) as slice
-        from readings
-        where x is not null
-    )
-    group by hardware, name, is_timed, host, device, source, slice
+    select name, is_timed, host, device, source, avg(x) as x, avg(value) as y
+    from readings
+    join extents using (source, is_timed)
+    where x is not null
+    group by name, is_timed, host, device, source, floor((x - from_x) * slices / width)
 )
 
-select hardware, name, is_timed, host, device, list(x order by x) as x, list(y order by x) as y
+select
+    case
+        when device like 'gpu%' then 'GPU'
+        when device = 'cpu' then 'CPU'
+        when device = 'memory' then 'Host'
+        else 'Disk'
+    end as hardware,
+    name, is_timed, host, device, list(x order by x) as x, list(y order by x) as y
 from means
-group by hardware, name, is_timed, host, device, source
+group by name, is_timed, host, device, source

@@ -1,7 +1,7 @@
 -- A window of a run's work as no more than about `most` bars, however many spans it holds.
 -- Each rank has three tracks: compute, transfers and a backdrop. Spans that start in the same slice
 -- of a track share a bar as long as their sum, so that a stretch looks as dense as it is busy.
-create macro _timeline_of(id, from_ns, to_ns, first_rank, last_rank, most) as table
+create macro _timeline_of(id, from_ns, to_ns, shown_ranks, most) as table
 with visible as (
     select
         rank,
@@ -13,7 +13,8 @@ with visible as (
             as span
     from spans_of(id)
     where start_ns < to_ns and start_ns + duration_ns > from_ns
-        and rank between first_rank and last_rank
+        and rank between list_min(shown_ranks) and list_max(shown_ranks)
+        and list_contains(shown_ranks, rank)
         and (is_work or phase is distinct from 'step' and not (
             select count(*) > 0 from rank_utilisation where run_id = id and basis = 'device'
         ))

@@ -6,9 +6,14 @@
 -- instance_count: how many of them.
 -- spot: whether they were spot machines.
 -- runs: how many priced runs the means are over.
--- duration_s: mean seconds for one unit.
--- cost_usd: mean cost of one unit, in US dollars.
+-- duration_s: mean seconds for one unit. Each run weighs as much as the units that it did.
+-- cost_usd: mean cost of one unit, weighed alike, in US dollars.
 -- on_frontier: true if no other hardware is as fast and as cheap, and better in one of the two.
+-- units: how many units those runs did together.
+-- min_duration_s: the quickest run's seconds for one unit.
+-- max_duration_s: the slowest run's.
+-- min_cost_usd: the cheapest run's cost of one unit, in US dollars.
+-- max_cost_usd: the dearest run's.
 with paces as (
     select
         r.*,
@@ -17,10 +22,13 @@ with paces as (
             (r.params ->> 'images') || ' images'
         ), '') as workload,
         case
-            when e.mean_epoch_s is not null then {unit: 'epoch', seconds: e.mean_epoch_s}
-            when r.samples > 0 then {unit: 'sample', seconds: r.duration_s / r.samples}
-            when s.median_step_s is not null then {unit: 'step', seconds: s.median_step_s}
-            when r.status = 'finished' then {unit: 'run', seconds: r.duration_s}
+            when e.mean_epoch_s is not null
+                then {unit: 'epoch', seconds: e.mean_epoch_s, units: e.epochs}
+            when r.samples > 0
+                then {unit: 'sample', seconds: r.duration_s / r.samples, units: r.samples}
+            when s.median_step_s is not null
+                then {unit: 'step', seconds: s.median_step_s, units: s.steps}
+            when r.status = 'finished' then {unit: 'run', seconds: r.duration_s, units: 1}
         end as pace
     from _runs as r
     left join epoch_summary as e using (run_id)
@@ -37,18 +45,24 @@ choices as (
         coalesce(instance_count, 1) as instance_count,
         coalesce(spot, false) as spot,
         count(*) as runs,
-        avg(pace.seconds) as duration_s,
-        avg(usd_per_hour / 3600 * pace.seconds) as cost_usd
+        weighted_avg(pace.seconds, pace.units) as duration_s,
+        weighted_avg(usd_per_hour / 3600 * pace.seconds, pace.units) as cost_usd,
+        sum(pace.units)::bigint as units,
+        min(pace.seconds) as min_duration_s,
+        max(pace.seconds) as max_duration_s,
+        min(usd_per_hour / 3600 * pace.seconds) as min_cost_usd,
+        max(usd_per_hour / 3600 * pace.seconds) as max_cost_usd
     from paces
     where pace.seconds is not null
     group by all
 )
 
 select
-    *,
+    experiment, workload, unit, instance_type, instance_count, spot, runs, duration_s, cost_usd,
     -- The cheapest of all that are at least as fast, and the fastest of all that are as cheap.
     cost_usd = min(cost_usd) over (partition by experiment, workload, unit order by duration_s)
     and duration_s = min(duration_s) over (partition by experiment, workload, unit order by cost_usd)
-        as on_frontier
+        as on_frontier,
+    units, min_duration_s, max_duration_s, min_cost_usd, max_cost_usd
 from choices
 order by experiment, workload, unit, duration_s

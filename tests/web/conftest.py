@@ -6,6 +6,7 @@ import pytest
 
 import tracker
 from tests import samples
+from tests.web import awkward, browsers
 from tracker.records import Facts, RunRecord
 from tracker.store import Store
 from tracker.store.writer import save_runs
@@ -46,9 +47,9 @@ effort = 0.01
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One process builds the study."""
+    """One process builds the warehouses and runs the browsers."""
     for item in items:
-        if "study" in item.fixturenames:
+        if {"study", "odd", "site"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group("pages"))
 
 
@@ -109,3 +110,58 @@ def figures():
 @pytest.fixture
 def make_run():
     return logged_run
+
+
+@pytest.fixture(scope="session")
+def odd(tmp_path_factory, empty_warehouse):
+    """Read-only: the runs of awkward.py, and a matrix of simulations."""
+    files = tmp_path_factory.mktemp("odd")
+    warehouse = tracker.open(shutil.copytree(empty_warehouse, files / "w", symlinks=True))
+    awkward.fill(store := Store(warehouse.path))
+    spec = samples.written(files / "orders.toml", SPEC)
+    warehouse.simulate(spec)
+    warehouse.simulate(spec, set={"pipeline.microbatches": 8})
+    warehouse.simulate(spec, set={"pipeline.order": "1f1b"})
+    warehouse.simulate("orders@2", set={"model.forward_s": 0.05})
+    warehouse.simulate(spec, set={"name": "other", "model.backward_s": 0.1})
+    ids = {run["run"]: run["run_id"] for run in store.rows("select run, run_id from runs")}
+    return SimpleNamespace(warehouse=warehouse, store=store, ids=ids)
+
+
+@pytest.fixture(scope="session")
+def study_site(study):
+    with browsers.serving(lambda: study.store) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def odd_site(odd):
+    with browsers.serving(lambda: odd.store) as url:
+        yield url
+
+
+@pytest.fixture(scope="package")
+def chromium():
+    """One tab for all tests, so that plotly is compiled once."""
+    with browsers.chromium() as tab:
+        yield tab
+
+
+@pytest.fixture(scope="package")
+def firefox(tmp_path_factory):
+    with browsers.firefox(tmp_path_factory.mktemp("firefox")) as tab:
+        yield tab
+
+
+@pytest.fixture
+def page(chromium, site):
+    """Chromium, at the module's `site`."""
+    with browsers.visiting(chromium, site) as page:
+        yield page
+
+
+@pytest.fixture(params=["chromium", "firefox"])
+def any_page(request, site):
+    """Each browser, through the few methods that both have."""
+    with browsers.visiting(request.getfixturevalue(request.param), site) as page:
+        yield page

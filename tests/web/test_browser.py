@@ -1,69 +1,19 @@
 """Chromium goes through the pages. Each test also fails on a console error or a foreign request."""
 
-import os
-import shutil
-import threading
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.web.browsers import drawn
 from tracker.web.addresses import address, experiment_address
-from tracker.web.server import listen
 
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-PATIENCE_MS = 45_000
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not program:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("chromium is not on PATH. On Debian: apt-get install chromium")
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
-
-
-@pytest.fixture(scope="module")
-def site(study):
-    server, url = listen(lambda: study.store, 0)
-    threading.Thread(target=server.run, daemon=True).start()
-    yield url.rstrip("/")
-    server.trigger.pull_trigger(server.close)
-
-
-@pytest.fixture(scope="module")
-def tab(browser, site):
-    """One for all tests, so that plotly is compiled once."""
-    faults, own = [], (f"{site}/", "file:", "data:", "blob:")
-    with browser.new_context(base_url=site) as context:
-        context.set_default_timeout(PATIENCE_MS)
-        context.on("console", lambda m: m.type == "error" and faults.append(m.text))
-        context.on("weberror", lambda error: faults.append(error.error))
-        context.on("request", lambda r: r.url.startswith(own) or faults.append(r.url))
-        yield context.new_page(), faults
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def page(tab):
-    page, faults = tab
-    faults.clear()
-    yield page
-    assert faults == []
-
-
-def drawn(page):
-    page.locator("body[data-drawn]").wait_for()
-    charts = page.locator(".chart")
-    assert charts.count() == page.locator(".chart.js-plotly-plot").count()
-    return charts
+def site(study_site):
+    return study_site
 
 
 def test_search_sort_and_tick_across_pages_then_compare(page):

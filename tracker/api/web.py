@@ -1,7 +1,5 @@
 """Looking at runs in a browser."""
 
-import logging
-from contextlib import closing
 from pathlib import Path
 
 from tracker.api.base import WarehouseBase
@@ -10,15 +8,17 @@ DEFAULT_PORT = 8471
 
 
 class WebMethods(WarehouseBase):
-    def ui(self, port: int = DEFAULT_PORT) -> None:
-        """Serve the pages on 127.0.0.1 until interrupted. Port 0 takes any free one."""
-        from tracker.web.server import listen
+    def ui(
+        self, port: int = DEFAULT_PORT, *, host: str = "127.0.0.1", token: str | bool | None = None
+    ) -> None:
+        """Serve the pages until interrupted. Port 0 takes any free one.
 
-        server, address = listen(self._store, port)
-        with closing(server):
-            print(address, flush=True)
-            logging.getLogger(__name__).info("Serving %s. Ctrl-C stops it.", self.path)
-            server.run()
+        With a `token`, only those who have it can read them; True makes one up. A `host` that
+        other machines can reach requires one.
+        """
+        from tracker.web.server import serve
+
+        serve(self._store, port, host, token)
 
     def report(self, *refs: str, output: str | Path) -> Path:
         """Write these runs' pages, or an overview of all, as one self-contained HTML file."""

@@ -13,22 +13,37 @@ from tracker.cli.common import pass_warehouse, warn_if_absent
 if TYPE_CHECKING:
     from tracker.api import Warehouse
 
+# No command line can hold this character.
+_MADE_UP = "\0"
+
 
 @click.command()
 @click.option(
     "--port", metavar="N", default=DEFAULT_PORT, show_default=True, help="0 takes any free port."
 )
+@click.option(
+    "--host", metavar="NAME", default="127.0.0.1", help="Where to listen. It requires --token."
+)
+@click.option(
+    "--token",
+    metavar="[SECRET]",
+    is_flag=False,
+    flag_value=_MADE_UP,
+    envvar="TRACKER_TOKEN",
+    help="Let in only those who have this secret. Given alone, it makes one up. Other users can "
+    "see a command line, so put your own in $TRACKER_TOKEN.",
+)
 @pass_warehouse
-def ui(warehouse: Warehouse, port: int) -> None:
-    """Serve pages for runs, timelines, schedules, cost and SQL.
+def ui(warehouse: Warehouse, port: int, host: str, token: str | None) -> None:
+    """Serve live pages for runs, timelines, schedules, cost and SQL.
 
-    It listens on 127.0.0.1 only. From another machine, use an SSH tunnel.
+    It listens on 127.0.0.1, where every user of this machine can read them unless you give --token.
 
     \b
-    Example: tracker ui --port 8000
+    Example: tracker ui --port 8000 --token
     """
     warn_if_absent(warehouse)
-    warehouse.ui(port)
+    warehouse.ui(port, host=host, token=token == _MADE_UP or token)
 
 
 @click.command()
@@ -41,7 +56,7 @@ def report(warehouse: Warehouse, refs: tuple[str, ...], output: Path) -> None:
     With no REF, it is an overview of the warehouse.
 
     \b
-    Example: tracker report gpipe 1f1b --output report.html
+    Example: tracker report healthy slow-node --output report.html
     """
     warn_if_absent(warehouse)
     click.echo(f"Wrote {warehouse.report(*refs, output=output)}")

@@ -42,8 +42,9 @@ def differing_parameters(connection: Connection, run_ids: Sequence[str]) -> list
     names = list(dict.fromkeys(name for own in given for name in own))
     if all(specs):
         set_tables = tuple(f"{name}." for name in names)
-        unset = [n for spec in specs for n in spec if n != "name" and not n.startswith(set_tables)]
-        names = [name for name in dict.fromkeys(names + unset) if not _is_same_input(specs, name)]
+        unset = [n for spec in specs for n in spec if not n.startswith(set_tables)]
+        names = [name for name in dict.fromkeys(names + unset) if name != "name"]
+        names = [name for name in names if not _is_same_input(specs, name)]
     elif len({run["origin"] for run in runs}) > 1:
         # A spec and a training script name their parameters differently.
         names = [name for name in names if sum(name in own for own in given) > 1]

@@ -1,5 +1,6 @@
 """The addresses of pages, which hold all their state."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 from urllib.parse import quote, urlencode
@@ -13,7 +14,7 @@ class NotFoundError(UsageError):
     """An address names something that the warehouse does not hold."""
 
 
-def address(path: str, **arguments: Any) -> str:
+def address(path: str, /, **arguments: Any) -> str:
     given = {name: value for name, value in arguments.items() if value not in (None, "", [])}
     return f"{path}?{urlencode(given, doseq=True)}" if given else path
 
@@ -32,3 +33,16 @@ def integer(arguments: Arguments, name: str) -> int | None:
     if len(text) > 18 or not text.removeprefix("-").isdecimal():
         raise UsageError(f"In the address, {name} must be a whole number, not {text!r}.")
     return int(text)
+
+
+def window(arguments: Arguments) -> tuple[float, float] | None:
+    """The stretch that a chart is zoomed to, from its lower end to its upper."""
+    if not (arguments.get("from") and arguments.get("to")):
+        return None
+    try:
+        ends = float(arguments["from"]), float(arguments["to"])
+    except ValueError:
+        ends = math.nan, math.nan
+    if not all(abs(end) < 1e18 for end in ends):
+        raise UsageError("In the address, from and to must be numbers.")
+    return min(ends), max(ends)

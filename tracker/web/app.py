@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 import duckdb
-from flask import Blueprint, Flask, Response, current_app, request, send_file
+from flask import Blueprint, Flask, Response, current_app, g, request, send_file
 from werkzeug.exceptions import HTTPException
 
 from tracker import limits
@@ -17,12 +17,14 @@ from tracker.results import write_csv
 from tracker.store import Store
 from tracker.store.connections import Connection
 from tracker.web import guard
-from tracker.web.addresses import NotFoundError, integer
+from tracker.web.addresses import NotFoundError, integer, window
 from tracker.web.blocks import Empty, Page, Section
 from tracker.web.pages.compare import compare_page
 from tracker.web.pages.console import console_page
 from tracker.web.pages.cost import cost_page
+from tracker.web.pages.curves import zoomed_curve
 from tracker.web.pages.experiments import experiment_page, experiments_page
+from tracker.web.pages.overlay import overlay_page
 from tracker.web.pages.run import run_page
 from tracker.web.pages.runs import runs_page
 from tracker.web.pages.schedules import schedules_page
@@ -33,10 +35,11 @@ from tracker.web.sandbox import guarded_query
 pages = Blueprint("pages", __name__)
 
 
-def create_app(open_store: Callable[[], Store]) -> Flask:
+def create_app(open_store: Callable[[], Store], token: str | None = None) -> Flask:
     app = Flask(__name__)
-    app.config["open_store"] = open_store
+    app.config.update(open_store=open_store, token=token)
     app.before_request(guard.refuse_foreigners)
+    app.before_request(guard.require_token)
     app.after_request(guard.add_policy)
     app.register_blueprint(pages)
     for kind in (TrackerError, HTTPException, duckdb.Error):
@@ -47,8 +50,21 @@ def create_app(open_store: Callable[[], Store]) -> Flask:
 @pages.get("/")
 def runs() -> str:
     with _reading() as connection:
-        listing = runs_page(connection, request.args, request.args.getlist("run"))
-    return render("runs.html", listing=listing, tab="Runs")
+        listing = runs_page(connection, request.args)
+    return _rendered("runs.html", listing=listing, tab="Runs")
+
+
+@pages.get("/snapshot")
+def snapshot() -> Response:
+    """Open pages ask this, and fetch themselves again when it has changed."""
+    _store()
+    return Response(g.snapshot, mimetype="text/plain", headers={"Cache-Control": "no-store"})
+
+
+@pages.get("/overlay")
+def overlay() -> str:
+    with _reading() as connection:
+        return _shown(overlay_page(connection, request.args), "Runs")
 
 
 @pages.get("/runs/<run_id>")
@@ -72,10 +88,18 @@ def trace(run_id: str) -> Response:
 
 @pages.get("/timeline")
 def timeline() -> Response:
-    step, rank, from_ns, to_ns = (integer(request.args, n) for n in ("step", "rank", "from", "to"))
-    zoom = None if from_ns is None or to_ns is None else (from_ns, to_ns)
+    step, rank = integer(request.args, "step"), integer(request.args, "rank")
+    ends = window(request.args)
+    zoom = ends and (round(ends[0]), round(ends[1]))
     with _reading() as connection:
-        figure = Timeline(request.args.getlist("run"), step, rank or 0).figure(connection, zoom)
+        figure = Timeline(request.args.getlist("run"), step, rank).figure(connection, zoom)
+    return Response(as_json(figure), mimetype="application/json")
+
+
+@pages.get("/curve")
+def curve() -> Response:
+    with _reading() as connection:
+        figure = zoomed_curve(connection, request.args.getlist("run"), request.args)
     return Response(as_json(figure), mimetype="application/json")
 
 
@@ -101,7 +125,8 @@ def compare() -> str:
 @pages.get("/schedules")
 def schedules() -> str:
     with _reading() as connection:
-        return _shown(schedules_page(connection, request.args), "Schedules")
+        page = schedules_page(connection, request.args, request.args.getlist("version"))
+    return _shown(page, "Schedules")
 
 
 @pages.get("/cost")
@@ -112,13 +137,14 @@ def cost() -> str:
 
 @pages.get("/sql")
 def console() -> str:
-    return render("sql.html", console=console_page(_store(), request.args.get("q", "")), tab="SQL")
+    answer = console_page(_store(), request.args.get("q", ""), _is_abandoned)
+    return _rendered("sql.html", console=answer, tab="SQL")
 
 
 @pages.get("/sql.csv")
 def console_download() -> Response:
     most = limits.CONSOLE_ROWS_DOWNLOADED
-    table, has_more = guarded_query(_store(), request.args.get("q", ""), most)
+    table, has_more = guarded_query(_store(), request.args.get("q", ""), most, _is_abandoned)
     if has_more:
         raise UsageError(
             f"The result has over {most:,} rows. Save it with: tracker sql QUERY --output FILE"
@@ -135,7 +161,13 @@ def plotly() -> Response:
 
 def _store() -> Store:
     store: Store = current_app.config["open_store"]()
+    # Noted before anything is read, so that a write in between is not missed.
+    g.folder, g.snapshot = store.root, store.layout.link.resolve().name
     return store
+
+
+def _is_abandoned() -> bool:
+    return bool(request.environ.get("waitress.client_disconnected", bool)())
 
 
 def _reading() -> AbstractContextManager[Connection]:
@@ -143,7 +175,11 @@ def _reading() -> AbstractContextManager[Connection]:
 
 
 def _shown(page: Page, tab: str = "") -> str:
-    return render("page.html", page=page, tab=tab)
+    return _rendered("page.html", page=page, tab=tab)
+
+
+def _rendered(template: str, **values: object) -> str:
+    return render(template, folder=g.get("folder"), snapshot=g.get("snapshot"), **values)
 
 
 def _explain(error: Exception) -> tuple[str, int]:

@@ -14,6 +14,10 @@ class Cell:
     is_number: bool = False
     # A run's status or the like, which is drawn as a label.
     is_badge: bool = False
+    # Says on hovering why the value is only a guess.
+    doubt: str = ""
+    # A word that is drawn as a label after the text.
+    mark: str = ""
 
 
 @dataclass
@@ -72,11 +76,48 @@ class Choice:
 
     label: str
     parameter: str
+    # Without any, the value is a whole number that is typed.
     options: dict[str, str]
     chosen: str
 
 
-Block: TypeAlias = Grid | Pairs | Sentences | Chart | Listing | Empty
+@dataclass
+class Ticks:
+    """A folded list of boxes. Its button opens `path` with a `parameter` for each ticked one."""
+
+    title: str
+    path: str
+    parameter: str
+    # By heading, each box's value and label.
+    groups: dict[str, dict[str, str]]
+    ticked: Sequence[str]
+    button: str
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Heading:
+    label: str
+    link: str
+    # "ascending", "descending" or nothing.
+    order: str
+    is_number: bool
+
+
+@dataclass
+class RunTable:
+    """One page of runs, which can be sorted, and ticked to compare them."""
+
+    headings: Sequence[Heading]
+    # By run id.
+    rows: dict[str, list[Cell]]
+    position: str
+    pager: Sequence[Cell]
+    overlay: str
+    note: str = ""
+
+
+Block: TypeAlias = Grid | Pairs | Sentences | Chart | Listing | Empty | Ticks | RunTable
 
 
 @dataclass
@@ -95,4 +136,14 @@ class Page:
     parent: Cell | None = None
     figures: Sequence[tuple[str | Cell, Cell]] = ()
     actions: Sequence[Cell] = ()
+    note: str = ""
     choices: Sequence[Choice] = ()
+
+
+def left_out(shown: int, total: int, what: str, which: str = "the first") -> str:
+    """A note such as "Showing the first 8 of 20 runs.", or nothing if all are shown."""
+    return f"Showing {which} {shown:,} of {total:,} {what}." if total > shown else ""
+
+
+def joined(*notes: str) -> str:
+    return " ".join(filter(None, notes))

@@ -35,15 +35,19 @@ _UNIT_ENDING = re.compile(r"(?<!_per)_(s|ns|usd|fraction|bytes|at)$")
 _HEADINGS = {
     "bubble_usd": "Bubble cost",
     "compute_fraction": "Compute share",
+    "guessed_runs": "With a guessed date",
+    "unpriced_runs": "Without a price",
     "idle_usd": "Idle cost",
     "reported_pipeline_s": "Pipeline, as reported",
     "run_id": "Run ID",
+    "s_per_microbatch": "Per microbatch",
     "sync_s": "Exchange",
     "unused_gpu_usd": "Unused GPUs",
     "work_fraction": "Share of work",
 }
 _WORDS = {"gpu": "GPU", "gpus": "GPUs", "cpu": "CPU", "s": "time", "usd": "cost"}
 _NOT_AMOUNTS = ("step", "epoch", "rank", "version", "seed", "node")
+GUESSED_START = "≈ marks a start that is guessed from a file's time."
 
 
 def heading(column: str) -> str:
@@ -89,6 +93,17 @@ def experiment_cell(run: Row) -> Cell:
     return Cell(run["experiment"] + version, experiment_address(run["experiment"]))
 
 
+def started_cell(run: Row) -> Cell:
+    start = cell(run["started_at"])
+    if run["started_at"] and run["started_at_source"] == "file time":
+        return Cell(f"≈ {start.text}", doubt="Guessed from a file's time: the run recorded none.")
+    return start
+
+
+def is_cut_short(run: Row) -> bool:
+    return run["status"] in ("failed", "incomplete")
+
+
 def machines(run: Row) -> str | None:
     if run["instance_type"] and (run["instance_count"] or 1) > 1:
         return f"{run['instance_count']} × {run['instance_type']}"
@@ -98,7 +113,7 @@ def machines(run: Row) -> str | None:
 def grid(rows: Sequence[Row], columns: str, **options: Any) -> Grid:
     """The named columns, less those that no row knows. Runs and experiments become links."""
     known = [name for name in columns.split() if any(row[name] not in (None, []) for row in rows)]
-    links = {"run": run_cell, "experiment": experiment_cell}
+    links = {"run": run_cell, "experiment": experiment_cell, "started_at": started_cell}
     cells = [
         [links[name](row) if name in links else cell(row[name], name) for name in known]
         for row in rows

@@ -1,13 +1,15 @@
 """What runs can be sorted, filtered and plotted by: a column, a parameter or a metric's result."""
 
-import json
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tracker.errors import UsageError, did_you_mean
 from tracker.records import Row
+from tracker.reports.metrics import metric_order
+from tracker.reports.parameters import parameters_of
 from tracker.store.connections import Connection, fetch_column, fetch_rows
 from tracker.web import cells
 from tracker.web.blocks import Cell
@@ -25,6 +27,9 @@ RESULTS = {
 _DESCRIBING = "run experiment version origin status started_at added_at ranks instance_type"
 COLUMNS = dict.fromkeys([*_DESCRIBING.split(), "instance_count", "author", "cluster"], "runs")
 COLUMNS |= RESULTS
+# The status as the pages show it.
+STATUS = "if(origin = 'simulated', 'simulated', status)"
+_DOTS_TRIED = 4
 
 
 @dataclass(frozen=True)
@@ -53,23 +58,46 @@ class Field:
             return cells.exact(value)
         return cells.cell(value, self.key if self.key in COLUMNS else "")
 
-    def query(self) -> tuple[str, list[str]]:
+    def text(self, run: Row) -> str:
+        """The run's value, as a label on a chart."""
+        return "none" if run.get(self.key) is None else self.cell(run[self.key]).text
+
+    def sort_key(self, run: Row) -> tuple[int, float, str]:
+        """Numbers in their order, then text, then runs that lack the field."""
+        value = run.get(self.key)
+        if isinstance(value, int | float):
+            return 0, value, ""
+        return 1 + (value is None), 0, str(value)
+
+    def query(self) -> tuple[str, list[Any]]:
         """A SELECT of `run_id` and `value`, and what to bind to it."""
         if self.key.startswith(METRIC):
             query = "select run_id, last_value as value from metric_summary where name = ?"
             return query, [self.name]
         if self.key.startswith(PARAMETER):
-            pointer = "/" + self.name.replace("~", "~0").replace("/", "~1")
-            return "select run_id, json_extract_string(params, ?) as value from runs", [pointer]
-        return f"select run_id, {self.key} as value from {COLUMNS[self.key]}", []
+            paths = _json_pointers(self.name)
+            values = ", ".join(["json_extract_string(params, ?)"] * len(paths))
+            return f"select run_id, coalesce({values}) as value from runs", paths
+        column = STATUS if self.key == "status" else self.key
+        return f"select run_id, {column} as value from {COLUMNS[self.key]}", []
 
 
-def parameter_fields(connection: Connection, experiment: str = "") -> list[Field]:
-    query = """
-        select distinct unnest(json_keys(params)) as name from runs
-        where $1 in ('', experiment) order by name
-    """
-    return [Field(PARAMETER + name) for name in fetch_column(connection, query, [experiment])]
+def known_fields(connection: Connection) -> list[Field]:
+    """Every parameter, then every metric, that some run has."""
+    query = "select distinct json_structure(params) as shape from runs where shape like '{%'"
+    shapes = fetch_column(connection, query)
+    parameters = sorted({name for shape in shapes for name in parameters_of(shape)})
+    metrics = fetch_column(connection, "select distinct name from metric_summary order by all")
+    return [Field(PARAMETER + name) for name in parameters] + [Field(METRIC + m) for m in metrics]
+
+
+def _json_pointers(name: str) -> list[str]:
+    """Each dot in a parameter's name is either part of a key or a step into a nested table."""
+    first, *rest = name.replace("~", "~0").replace("/", "~1").split(".")
+    joints: Iterable[Sequence[str]] = ["." * len(rest), "/" * len(rest)]
+    if len(rest) <= _DOTS_TRIED:
+        joints = itertools.product("./", repeat=len(rest))
+    return [f"/{first}" + "".join(map(str.__add__, joint, rest)) for joint in joints]
 
 
 def with_results(connection: Connection, runs: Sequence[Row]) -> list[Row]:
@@ -89,7 +117,7 @@ def with_results(connection: Connection, runs: Sequence[Row]) -> list[Row]:
     return [
         run
         | found[run["run_id"]]
-        | {PARAMETER + name: value for name, value in json.loads(run["params"] or "{}").items()}
+        | {PARAMETER + name: value for name, value in parameters_of(run["params"]).items()}
         for run in runs
     ]
 
@@ -99,17 +127,11 @@ def telling_fields(runs: Sequence[Row], prefix: str) -> list[Field]:
     values: dict[str, list[str]] = defaultdict(list)
     for run in runs:
         for key, value in run.items():
-            if key.startswith(prefix) and value is not None:
+            if key.startswith(prefix):
                 values[key].append(repr(value))
 
     def rank(key: str) -> tuple[Any, ...]:
-        return len(set(values[key])) == 1, -len(values[key]), metric_rank(key), key
+        is_seed = "seed" in key.lower()
+        return len(set(values[key])) == 1, is_seed, -len(values[key]), metric_order(key)
 
     return [Field(key) for key in sorted(values, key=rank)]
-
-
-def metric_rank(name: str) -> tuple[int, int]:
-    """Losses, then scores, then the rest."""
-    words = ("loss", "acc", "perplexity", "score")
-    first = next((i for i, word in enumerate(words) if word in name.lower()), len(words))
-    return first, len(name) if first < len(words) else 0

@@ -1,6 +1,8 @@
 """The templates, and the scripts and styles that pages load."""
 
 import json
+import re
+import shlex
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -36,5 +38,13 @@ def _environment() -> Environment:
     )
     environment.policies["json.dumps_function"] = as_json
     environment.filters["kind"] = lambda block: type(block).__name__.lower()
-    environment.globals |= {"is_report": False, "tab": ""}
+    environment.filters["slug"] = lambda title: re.sub(r"\W+", "-", title.lower()) or "top"
+    environment.filters["in_warehouse"] = _in_warehouse
+    environment.globals |= {"is_report": False, "tab": "", "folder": None, "snapshot": None}
     return environment
+
+
+def _in_warehouse(commands: str, folder: Path | None) -> str:
+    """Aim each command at the folder that is served, whichever folder it is typed in."""
+    option = f" --warehouse {shlex.quote(str(folder))}" if folder else ""
+    return "\n".join(command + option for command in commands.splitlines())

@@ -9,7 +9,7 @@ from tracker.exports.drafts import replacing
 from tracker.store import Store
 from tracker.store.connections import Connection, fetch_column
 from tracker.store.refs import resolve_all
-from tracker.web.blocks import Page
+from tracker.web.blocks import Page, joined, left_out
 from tracker.web.cells import cell
 from tracker.web.guard import CONTENT_POLICY
 from tracker.web.pages.compare import compare_page
@@ -21,6 +21,17 @@ from tracker.web.rendering import STATIC, plotly_script, render
 
 # Further runs appear only in the comparison, which keeps the file small enough to send.
 RUNS_IN_DETAIL = 8
+PLANS_SHOWN = 2
+
+_PLANS = """
+    select plan_id from schedules where run_id in (select unnest($1::varchar[]))
+    group by plan_id order by min(list_position($1, run_id))
+"""
+_TROUBLED = """
+    select run_id from runs where status in ('failed', 'incomplete')
+    union select run_id from stragglers
+    union select run_id from metric_summary where diverged_step is not null
+"""
 
 
 def write_report(store: Store, refs: Sequence[str], output: Path) -> Path:
@@ -53,15 +64,17 @@ def _about_all(connection: Connection) -> list[Page]:
 
 
 def _about_runs(connection: Connection, run_ids: list[str]) -> list[Page]:
-    query = """
-        select plan_id from schedules where run_id in (select unnest($1::varchar[]))
-        group by plan_id order by min(list_position($1, run_id)) limit 2
-    """
-    return [
-        *([compare_page(connection, run_ids, {})] if len(run_ids) > 1 else []),
-        *(
-            schedules_page(connection, {"plan": plan})
-            for plan in fetch_column(connection, query, [run_ids])
-        ),
-        *(run_page(connection, run_id, {}) for run_id in run_ids[:RUNS_IN_DETAIL]),
-    ]
+    plans, detailed = fetch_column(connection, _PLANS, [run_ids]), run_ids
+    if len(run_ids) > RUNS_IN_DETAIL:
+        troubled = set(fetch_column(connection, _TROUBLED))
+        detailed = sorted(run_ids, key=lambda run_id: run_id not in troubled)[:RUNS_IN_DETAIL]
+    pages = [compare_page(connection, run_ids, {})] if len(run_ids) > 1 else []
+    if len(detailed) < len(run_ids):
+        pages[0].note = (
+            f"{len(detailed)} of the {len(run_ids):,} runs have a page of their own below: those "
+            "that failed, diverged or have a straggler, then the first."
+        )
+    if len(plans) > PLANS_SHOWN:
+        pages[0].note = joined(pages[0].note, left_out(PLANS_SHOWN, len(plans), "plans"))
+    pages += [schedules_page(connection, {"plan": plan}) for plan in plans[:PLANS_SHOWN]]
+    return pages + [run_page(connection, run_id, {}) for run_id in detailed]

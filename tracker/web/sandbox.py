@@ -7,8 +7,10 @@ of a result is outside DuckDB's memory limit, so each query also gets a process 
 import pickle
 import subprocess
 import sys
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +28,11 @@ from tracker.store.queries import querying
 
 # For Python to start and open the warehouse.
 _GRACE_S = 10
+# The server has more threads than this, so that pages are answered meanwhile.
+QUERIES_AT_ONCE = 3
+# Long enough for an abandoned query to be stopped.
+_QUEUE_S = 1
+_slots = threading.BoundedSemaphore(QUERIES_AT_ONCE)
 _NO_LIMITS = "`tracker sql` has no such limit."
 
 
@@ -45,14 +52,19 @@ class Job:
         return TrackerError(f"The query needs more than {memory} of memory. {_NO_LIMITS}")
 
 
-def guarded_query(store: Store, query: str, rows: int) -> tuple[Table, bool]:
-    """The first rows, and whether there are more."""
+def guarded_query(
+    store: Store, query: str, rows: int, is_abandoned: Callable[[], bool] = lambda: False
+) -> tuple[Table, bool]:
+    """Run a query, and return its first rows and whether there are more."""
     job = Job(store.root, query, rows, limits.CONSOLE_SECONDS, limits.CONSOLE_MEMORY_BYTES)
     # -P keeps files in the current folder from being imported in place of modules.
     command = [sys.executable, "-P", "-c", f"from {__name__} import work; work()"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    with (
+        _slot(),
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process,
+    ):
         try:
-            answer = pickle.loads(_watched(process, job))
+            answer = pickle.loads(_watched(process, job, is_abandoned))
         finally:
             process.kill()
     if isinstance(answer, TrackerError):
@@ -71,7 +83,21 @@ def work() -> None:
     pickle.dump(answer, sys.stdout.buffer)
 
 
-def _watched(process: "subprocess.Popen[bytes]", job: Job) -> bytes:
+@contextmanager
+def _slot() -> Iterator[None]:
+    if not _slots.acquire(timeout=_QUEUE_S):
+        raise TrackerError(
+            f"{QUERIES_AT_ONCE} queries are running already. Cancel one, or try again in a moment."
+        )
+    try:
+        yield
+    finally:
+        _slots.release()
+
+
+def _watched(
+    process: "subprocess.Popen[bytes]", job: Job, is_abandoned: Callable[[], bool]
+) -> bytes:
     deadline = time.monotonic() + job.seconds + _GRACE_S
     unsent: bytes | None = pickle.dumps(job)
     while process.returncode is None:
@@ -79,6 +105,8 @@ def _watched(process: "subprocess.Popen[bytes]", job: Job) -> bytes:
             output, _ = process.communicate(unsent, timeout=0.05)
         except subprocess.TimeoutExpired:
             unsent = None
+            if is_abandoned():
+                raise TrackerError("The query was cancelled.") from None
             if time.monotonic() > deadline:
                 raise job.too_slow() from None
             with suppress(psutil.NoSuchProcess):

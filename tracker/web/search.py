@@ -1,4 +1,4 @@
-"""Finding one page of runs: the words and comparisons of the search box, as SQL."""
+"""Finding runs: the words and comparisons of the search box, and the order of the list."""
 
 import re
 from dataclasses import dataclass
@@ -7,19 +7,27 @@ from typing import Any
 from tracker.errors import UsageError, did_you_mean
 from tracker.records import Row
 from tracker.store.connections import Connection, fetch_column, fetch_rows
-from tracker.web.fields import COLUMNS, METRIC, PARAMETER, Field
+from tracker.web.addresses import Arguments
+from tracker.web.fields import COLUMNS, METRIC, PARAMETER, STATUS, Field, known_fields
+from tracker.web.terms import DATE, NUMBER, SECONDS, runs_that_fit
 
-PAGE_RUNS = 50
 RUN_COLUMNS = """
-    run_id, experiment, version, run, origin, status, started_at, added_at, duration_s, ranks,
-    instance_type, instance_count, cost_usd, params, tags, author, cluster
+    run_id, experiment, version, run, origin, status, started_at, started_at_source, added_at,
+    duration_s, ranks, instance_type, instance_count, cost_usd, params, tags, author, cluster
 """
 
-_WORD = r'"[^"]*"|[^\s<>=!]+'
-_TERM = re.compile(rf"(?P<name>{_WORD})\s*(?P<sign>[<>!=]=|[<>=])\s*(?P<value>{_WORD})|{_WORD}|\S+")
-_TEXT_OF_RUN = """lower(concat_ws(
+_WORD = r'"[^"]*"|[^\s<>=!"]+'
+# These hold spaces as the list prints them, and need no quotes.
+_SPACED = rf"(?:≈ ?)?{DATE}|(?:{NUMBER}) (?:{'|'.join(SECONDS)})|\d+ × \S+|\[[^\]]*\]"
+_LABELS = "|".join(Field(key).label for key in COLUMNS if " " in Field(key).label)
+_TERM = re.compile(
+    rf"(?P<name>{_LABELS}|{_WORD})\s*(?P<sign>[<>!=]=|[<>=])\s*"
+    rf"(?P<value>(?:{_SPACED})(?!\s*[<>!=]|\S)|{_WORD})(?![^\s])|(?P<word>\"[^\"]*\"|\S+)",
+    re.IGNORECASE,
+)
+_TEXT_OF_RUN = f"""lower(concat_ws(
     ' ', experiment || '@' || version || '/' || run, tags::varchar, note, params::varchar,
-    author, cluster, instance_type, status
+    author, cluster, instance_type, {STATUS}, origin
 ))"""
 
 
@@ -31,39 +39,45 @@ class Search:
     origin: str = ""
     sort: str = "added_at"
     descending: bool = True
-    page: int = 1
+
+    @classmethod
+    def of(cls, arguments: Arguments) -> "Search":
+        filters = (arguments.get(name, "") for name in ("q", "experiment", "status", "origin"))
+        text, experiment, status, origin = filters
+        sort, descending = arguments.get("sort") or cls.sort, arguments.get("order") != "asc"
+        return cls(text, experiment, status, origin, sort, descending)
+
+    def arguments(self) -> Row:
+        """The inverse of `of`, without what is the default."""
+        return {
+            "q": self.text,
+            "experiment": self.experiment,
+            "status": self.status,
+            "origin": self.origin,
+            "sort": self.sort * (self.sort != Search.sort),
+            "order": "" if self.descending else "asc",
+        }
 
 
 @dataclass(frozen=True)
 class Found:
-    runs: list[Row]
-    total: int
-    page: int
+    run_ids: list[str]
     # What the search compared, which the list should show.
     compared: list[Field]
 
-    @property
-    def pages(self) -> int:
-        return max(-(-self.total // PAGE_RUNS), 1)
 
-
-def find_runs(connection: Connection, search: Search, known: list[Field]) -> Found:
-    """`known` are the parameters and metrics that a bare name in the search may mean."""
-    conditions, values, compared = _conditions(search, known)
+def find_runs(connection: Connection, search: Search, known: list[Field] | None = None) -> Found:
+    """Find all runs that fit, in order. `known` saves looking up the parameters and metrics."""
+    conditions, values, compared = _conditions(connection, search, known)
     sorted_by, sort_values = Field(search.sort).query()
     direction = "desc nulls last" if search.descending else "asc nulls last"
-    ids = fetch_column(
-        connection,
-        f"""select run_id from runs left join ({sorted_by}) as sorted_by using (run_id)
+    query = f"""
+        select run_id from runs left join ({sorted_by}) as sorted_by using (run_id)
         where {" and ".join(conditions)}
         order by
             try_cast(sorted_by.value::varchar as double).nullif('nan') {direction},
-            sorted_by.value {direction}, experiment, version, run""",
-        [*sort_values, *values],
-    )
-    page = max(min(search.page, -(-len(ids) // PAGE_RUNS)), 1)
-    shown = ids[(page - 1) * PAGE_RUNS : page * PAGE_RUNS]
-    return Found(runs_with_ids(connection, shown), len(ids), page, compared)
+            sorted_by.value {direction}, experiment, version, run"""
+    return Found(fetch_column(connection, query, [*sort_values, *values]), compared)
 
 
 def runs_with_ids(connection: Connection, run_ids: list[str]) -> list[Row]:
@@ -72,48 +86,62 @@ def runs_with_ids(connection: Connection, run_ids: list[str]) -> list[Row]:
     return [by_id[run_id] for run_id in run_ids if run_id in by_id]
 
 
-def _conditions(search: Search, known: list[Field]) -> tuple[list[str], list[Any], list[Field]]:
+def _conditions(
+    connection: Connection, search: Search, known: list[Field] | None
+) -> tuple[list[str], list[Any], list[Field]]:
     conditions, values, compared = ["true"], [], []
-    for column in ("experiment", "status", "origin"):
-        if wanted := getattr(search, column):
+    filters = {"experiment": search.experiment, STATUS: search.status, "origin": search.origin}
+    for column, wanted in filters.items():
+        if wanted:
             conditions.append(f"{column} = ?")
             values.append(wanted)
     for term in _TERM.finditer(search.text):
         if term["sign"]:
-            field = _field_called(term["name"].strip('"'), known)
-            query, bound = field.query()
-            test, value = _comparison(field, term["sign"], term["value"].strip('"'))
-            conditions.append(f"run_id in (select run_id from ({query}) where {test})")
-            values += [*bound, value]
+            known = known or known_fields(connection)
+            field, (condition, bound) = _comparison(connection, term, known)
             compared.append(field)
-        else:
-            conditions.append(
-                f"(contains({_TEXT_OF_RUN}, lower(?)) or starts_with(run_id, lower(?)))"
+        elif re.search("[<>=]", term["word"]) and not term["word"].startswith('"'):
+            raise UsageError(
+                f"{term['word']!r} is not a whole comparison. Write NAME<VALUE, one at a time, or "
+                "put it in quotes to look for that text."
             )
-            values += [term[0].strip('"')] * 2
+        else:
+            condition = f"(contains({_TEXT_OF_RUN}, lower(?)) or starts_with(run_id, lower(?)))"
+            bound = [term["word"].strip('"')] * 2
+        conditions.append(condition)
+        values += bound
     return conditions, values, compared
 
 
-def _comparison(field: Field, sign: str, text: str) -> tuple[str, float | str]:
-    """`sign` is one of those that _TERM allows."""
-    if field.key in COLUMNS and field.key.endswith("_at"):
-        # As far as the date goes, so that `=2026-03` is all of March.
-        return f"left(timezone('UTC', value)::varchar, {len(text)}) {sign} ?", text.replace(
-            "T", " "
-        )
-    try:
-        return f"try_cast(value::varchar as double).nullif('nan') {sign} ?", float(text)
-    except ValueError:
-        return f"lower(value::varchar) {sign} lower(?)", text
+def _comparison(
+    connection: Connection, term: re.Match[str], known: list[Field]
+) -> tuple[Field, tuple[str, list[Any]]]:
+    """Where a name fits several fields, the first that can take the value counts."""
+    sign, text, errors = term["sign"].replace("==", "="), term["value"].strip('"'), []
+    for field in _fields_called(term["name"].strip('"'), known):
+        try:
+            return field, runs_that_fit(connection, field, sign, text)
+        except UsageError as error:
+            errors.append(error)
+    raise errors[0]
 
 
-def _field_called(name: str, known: list[Field]) -> Field:
+def _fields_called(name: str, known: list[Field]) -> list[Field]:
     if name in COLUMNS or name.startswith((PARAMETER, METRIC)):
-        return Field(name)
-    fields = [*known, *map(Field, COLUMNS)]
-    for fits in (str, str.casefold):
-        for field in fields:
-            if fits(name) in (fits(field.name), fits(field.label)):
-                return field
-    hint = did_you_mean(name, [field.name for field in fields])
-    raise UsageError(f"No parameter, metric or column is called {name!r}.{hint}")
+        fields = [Field(name)] if name in COLUMNS or Field(name) in known else []
+    else:
+        folded = name.casefold().replace(" ", "_")
+        fields = [one for one in known if one.name == name]
+        fields += [
+            one
+            for one in [*known, *map(Field, COLUMNS)]
+            if folded in (one.name.casefold(), one.label.casefold().replace(" ", "_"))
+        ]
+    nested = [one for one in known if one.name.casefold().endswith(f".{name.casefold()}")]
+    if not fields and len(nested) > 1:
+        names = ", ".join(one.name for one in nested[:5])
+        raise UsageError(f"{name!r} could be any of {names}. Give the whole name.")
+    if not fields and not nested:
+        hint = did_you_mean(name.split(":")[-1], [*(one.name for one in known), *COLUMNS])
+        raise UsageError(f"No parameter, metric or column is called {name!r}.{hint}")
+    return fields or nested

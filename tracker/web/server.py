@@ -1,30 +1,70 @@
-"""Serving the pages on this machine's loopback address."""
+"""Serving the pages: on this machine's loopback address, or with a token on another."""
 
 import errno
 import logging
+import secrets
+import socket
 from collections.abc import Callable
+from contextlib import closing
 
 from waitress.server import BaseWSGIServer, create_server
 
 from tracker.errors import TrackerError, UsageError
 from tracker.store import Store
+from tracker.web.addresses import address
 from tracker.web.app import create_app
+from tracker.web.sandbox import QUERIES_AT_ONCE
 
 HOST = "127.0.0.1"
+PAGE_THREADS = 5
+
+log = logging.getLogger(__name__)
 
 
-def listen(open_store: Callable[[], Store], port: int) -> tuple[BaseWSGIServer, str]:
-    """A server that answers once it is run, and its address. Port 0 takes any free one."""
+def serve(open_store: Callable[[], Store], port: int, host: str, token: str | bool | None) -> None:
+    """Print the pages' address, and answer until interrupted. A token of True is made up."""
+    secret = secrets.token_urlsafe(24) if token is True else None if token is False else token
+    server, url = listen(open_store, port, host, secret)
+    with closing(server):
+        print(url, flush=True)
+        log.info("Serving %s. Ctrl-C stops it.", open_store().root)
+        server.run()
+
+
+def listen(
+    open_store: Callable[[], Store], port: int, host: str = HOST, token: str | None = None
+) -> tuple[BaseWSGIServer, str]:
+    """Make a server that answers once it is run, and give its address. Port 0 takes any."""
     if not 0 <= port <= 65535:
         raise UsageError(f"A port is a number from 0 to 65535, not {port}.")
+    if token is not None and not token.strip():
+        raise UsageError("The token is empty. Give --token with no value to have one made up.")
+    if host not in (HOST, "localhost") and not token:
+        raise UsageError(f"Anyone who can reach {host!r} could read the pages there. Add --token.")
     # It warns whenever a request waits for a thread, which is no fault.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    try:
-        server = create_server(create_app(open_store), host=HOST, port=port, ident="Tracker")
-    except OSError as error:
-        cause = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
-        raise TrackerError(
-            f"Cannot listen on port {port}: {cause}. Give another with --port, or 0 for any."
-        ) from None
+    server = create_server(
+        create_app(open_store, token),
+        sockets=[bound := _bound(host, port)],
+        ident="Tracker",
+        threads=PAGE_THREADS + QUERIES_AT_ONCE,
+        # Reading ahead is how it notices that a browser has given up on a query.
+        channel_request_lookahead=1,
+    )
     assert isinstance(server, BaseWSGIServer)
-    return server, f"http://{HOST}:{server.getsockname()[1]}/"
+    name = socket.gethostname() if host in ("0.0.0.0", "::", "") else host
+    name = f"[{name}]" if ":" in name else name
+    return server, address(f"http://{name}:{bound.getsockname()[1]}/", token=token)
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        if error.errno in (errno.EADDRINUSE, errno.EACCES):
+            cause = "it is in use" if error.errno == errno.EADDRINUSE else "it is reserved"
+            message = f"port {port}: {cause}. Give another with --port, or 0 for any."
+        else:
+            message = f"{host!r}: {error.strerror}. Give a name or an address of this machine."
+        raise TrackerError(f"Cannot listen on {message}") from None

@@ -31,7 +31,7 @@ def with_marks(stack: Figure, name: str, marks_s: Sequence[float | None]) -> Fig
         "name": name,
         "x": [mark / unit_s for mark in known.values()],
         "y": list(known),
-        "marker": {"symbol": "line-ns", "size": 20, "line": {"width": 2.5, "color": "#111"}},
+        "marker": {"symbol": "line-ns", "size": 20, "line": {"width": 2.5, "color": style.RED}},
         "hovertext": [f"{name}: {seconds(mark)}" for mark in known.values()],
         "hoverinfo": "text",
     }
@@ -71,6 +71,6 @@ def _stacked(
         barmode="stack",
         showlegend=True,
         xaxis=x_axis,
-        yaxis=style.row_axis([style.label(text) for text in labels]),
+        yaxis=style.row_axis(style.labels(labels, 60)),
         meta={"unit": unit},
     )

@@ -1,15 +1,20 @@
-"""Lines over steps or time: metrics, step and epoch times, and monitors under epoch bands."""
+"""Lines: metrics, step and epoch times, and monitors under epoch bands."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from tracker.records import Row
 from tracker.web.blocks import Figure
 from tracker.web.charts import style
+from tracker.web.charts.outliers import usual_top
 
 MARKED_POINTS = 40
 NUMBERED_BANDS = 24
+NAMED_RESTARTS = 4
+# Values that are not finite have no height, so they are marked along the top.
+_MARKS_AXIS = {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True}
 # How to write a monitor's readings, by the ending of their name.
 _UNITS: dict[str, dict[str, Any]] = {
     "_fraction": {"tickformat": ".0%", "range": [0, 1.04]},
@@ -27,26 +32,85 @@ class Curve:
     y: Sequence[float]
     # Picks the colour, so that a run keeps its own from chart to chart.
     index: int = 0
+    # The x and y of what was logged, where the line is smoothed.
+    raw: tuple[Sequence[float], Sequence[float]] | None = None
+    # For each x, the lowest and the highest of a group's runs.
+    spread: tuple[Sequence[float], Sequence[float]] | None = None
+    not_finite_x: Sequence[float] = ()
+    # Its run failed or stopped short.
+    is_cut_short: bool = False
 
 
-def curves_figure(curves: Sequence[Curve], x_title: str, *, named: bool = False) -> Figure:
-    x_axis = style.axis(x_title)
-    if x_title != "seconds" and max(curve.x[-1] for curve in curves) <= 6:
-        x_axis["dtick"] = 1
+@dataclass(frozen=True)
+class Look:
+    axis: str
+    are_durations: bool = False
+    is_logarithmic: bool = False
+    has_legend: bool = False
+    # Where each later attempt starts.
+    restarts: Mapping[int, float] = field(default_factory=dict)
+
+
+def curves_figure(curves: Sequence[Curve], look: Look) -> Figure:
+    last_x = max((x for c in curves for x in [*c.x[-1:], *c.not_finite_x[-1:]]), default=0)
+    top = visible_top(curves, look)
+    x_axis, x_unit = _x_axis(look.axis, last_x)
+    y_axis, y_unit = style.axis(), 1.0
+    if look.are_durations:
+        y_axis, y_unit = style.time_axis(top, rangemode="tozero")
+    if look.is_logarithmic:
+        y_axis["type"] = "log"
+    elif runaways(curves, look):
+        bottom = min(min(curve.y) for curve in curves if curve.y)
+        room = 0.06 * (top - bottom or abs(top))
+        y_axis["range"] = [(bottom - room) / y_unit, (top + room) / y_unit]
+    names = style.labels([curve.name for curve in curves], 40)
+    traces = [
+        trace
+        for curve, name in zip(curves, names, strict=True)
+        for trace in _traces(curve, name, x_unit, y_unit)
+    ]
+    has_marks = any(curve.not_finite_x for curve in curves)
+    starts = {attempt: x / x_unit for attempt, x in look.restarts.items()}
+    has_legend = look.has_legend or len(curves) > 1 or has_marks
     return style.figure(
-        [_trace(curve) for curve in curves],
-        showlegend=named or len(curves) > 1,
+        traces + _not_finite_marks(curves, names, x_unit),
+        280 + 60 * (len(curves) > 6),
+        showlegend=has_legend,
         xaxis=x_axis,
-        yaxis=style.axis(),
+        yaxis=y_axis,
+        shapes=[_restart(attempt, x, len(starts)) for attempt, x in starts.items()],
+        meta={"x_unit": x_unit, "y_unit": 1 if look.is_logarithmic else y_unit},
+        **{"yaxis2": _MARKS_AXIS} if has_marks else {},
     )
 
 
-def durations_figure(curves: Sequence[Curve], x_title: str, *, named: bool = False) -> Figure:
-    y_axis, unit_s = style.time_axis(max(max(curve.y) for curve in curves), rangemode="tozero")
-    scaled = [Curve(c.name, c.x, [y / unit_s for y in c.y], c.index) for c in curves]
-    drawn = curves_figure(scaled, x_title, named=named)
-    drawn["layout"]["yaxis"] = y_axis
-    return drawn
+def visible_top(curves: Sequence[Curve], look: Look) -> float:
+    tops = [max(curve.y) for curve in curves if curve.y] or [0]
+    return max(tops) if look.are_durations or look.is_logarithmic else usual_top(tops)
+
+
+def runaways(curves: Sequence[Curve], look: Look) -> list[str]:
+    """The names of the lines that leave the chart, since they would flatten the others."""
+    top = visible_top(curves, look)
+    return [curve.name for curve in curves if curve.y and max(curve.y) > top]
+
+
+def smoothed(values: Sequence[float], weight: float) -> list[float]:
+    """Means in which a neighbour counts `weight` times as much for each place that it is away.
+
+    They look both ways, so the line does not lag behind the values.
+    """
+
+    def sums(numbers: Sequence[float]) -> list[float]:
+        def decayed(total: float, number: float) -> float:
+            return total * weight + number
+
+        before = itertools.accumulate(numbers, decayed)
+        after = [*itertools.accumulate(reversed(numbers), decayed)][::-1]
+        return [b + a - own for b, a, own in zip(before, after, numbers, strict=True)]
+
+    return [s / w for s, w in zip(sums(values), sums([1] * len(values)), strict=True)]
 
 
 def monitor_figure(
@@ -57,8 +121,11 @@ def monitor_figure(
     layout: Row = {"yaxis": style.axis(rangemode="tozero", **unit), "showlegend": True}
     # Equal margins put the monitors of a run on the same time axis.
     layout |= {"height": 230, "margin": {"l": 92}}
+    named = list(zip(curves, style.labels([curve.name for curve in curves], 40), strict=True))
     if window is None:
-        return style.figure([_trace(c) for c in curves], xaxis=style.axis("sample"), **layout)
+        return style.figure(
+            [_line(c, label, c.x, c.y) for c, label in named], xaxis=style.axis("sample"), **layout
+        )
     zero_s, end_s = window
     x_axis, unit_s = style.time_axis(end_s - zero_s, showgrid=not epochs)
 
@@ -67,7 +134,7 @@ def monitor_figure(
 
     bands = [(epoch["epoch"], place(epoch["from_s"]), place(epoch["to_s"])) for epoch in epochs]
     return style.figure(
-        [_trace(Curve(c.name, [place(x) for x in c.x], c.y, c.index)) for c in curves],
+        [_line(c, label, [place(x) for x in c.x], c.y) for c, label in named],
         xaxis=x_axis | {"range": [0, place(end_s)]} if end_s > zero_s else x_axis,
         shapes=[_band(index, *band[1:]) for index, band in enumerate(bands)],
         annotations=[_number(*band) for band in bands[:: len(bands) // NUMBERED_BANDS + 1]],
@@ -75,20 +142,77 @@ def monitor_figure(
     )
 
 
-def _trace(curve: Curve) -> Row:
+def _x_axis(axis: str, last_x: float) -> tuple[Row, float]:
+    if axis == "time":
+        return style.time_axis(last_x, "time")
+    if axis == "dollars":
+        return style.money_axis(last_x, "cost"), 1
+    if axis == "tokens":
+        return style.axis(axis, exponentformat="B", minexponent=3), 1
+    return style.axis(axis, **{"dtick": 1} if 2 <= last_x <= 6 else {}), 1
+
+
+def _line(curve: Curve, name: str, x: Sequence[float], y: Sequence[float]) -> Row:
     return {
         "type": "scatter",
-        "mode": "lines+markers" if len(curve.x) <= MARKED_POINTS else "lines",
-        "name": style.label(curve.name, 40),
-        "x": curve.x,
-        "y": [float(f"{y:.6g}") for y in curve.y],
+        "mode": "lines+markers" if len(x) <= MARKED_POINTS else "lines",
+        "name": name,
+        "legendgroup": str(curve.index),
+        "x": x,
+        "y": [float(f"{value:.6g}") for value in y],
         "line": style.line(curve.index),
-        "marker": {"size": 5},
+        "marker": {"size": 5, "color": style.colour(curve.index)},
     }
 
 
+def _traces(curve: Curve, name: str, x_unit: float, y_unit: float) -> list[Row]:
+    def line(x: Sequence[float], y: Sequence[float]) -> Row:
+        return _line(curve, name, [v / x_unit for v in x], [v / y_unit for v in y])
+
+    traces = []
+    backdrop = {"mode": "lines", "showlegend": False, "hoverinfo": "skip"}
+    if curve.raw:
+        traces.append(line(*curve.raw) | backdrop | {"opacity": 0.25})
+    if curve.spread:
+        low, high = curve.spread
+        shade = style.lightened(style.colour(curve.index), 0, opacity=0.18)
+        band = {"fill": "toself", "fillcolor": shade, "line": {"width": 0}}
+        traces.append(line([*curve.x, *curve.x[::-1]], [*low, *high[::-1]]) | backdrop | band)
+    traces.append(line(curve.x, curve.y))
+    if curve.is_cut_short:
+        cross = {"symbol": "x", "size": 10, "color": style.colour(curve.index)}
+        traces.append(
+            line(curve.x[-1:], curve.y[-1:]) | backdrop | {"mode": "markers", "marker": cross}
+        )
+    return traces
+
+
+def _not_finite_marks(curves: Sequence[Curve], names: list[str], x_unit: float) -> list[Row]:
+    marks = [(x, c, name) for c, name in zip(curves, names, strict=True) for x in c.not_finite_x]
+    colours = [style.colour(curve.index) if curves[1:] else style.RED for _, curve, _ in marks]
+    trace = {
+        "type": "scatter",
+        "mode": "markers",
+        "name": "NaN or infinite",
+        "x": [x / x_unit for x, _, _ in marks],
+        "y": [0.97] * len(marks),
+        "yaxis": "y2",
+        "marker": {"symbol": "triangle-down", "size": 9, "color": colours},
+        "hovertext": [f"{name}: NaN or infinite" for _, _, name in marks],
+        "hoverinfo": "x+text",
+    }
+    return [trace] * bool(marks)
+
+
+def _restart(attempt: int, x: float, restarts: int) -> Row:
+    text = f"attempt {attempt}" * (restarts <= NAMED_RESTARTS)
+    label = {"text": text, "textposition": "end", "xanchor": "right", "font": {"size": 10}}
+    place = {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1}
+    return place | {"line": {"color": style.GREY, "width": 1, "dash": "dash"}, "label": label}
+
+
 def _band(index: int, left: float, right: float) -> Row:
-    fill = "#f3f5f8" if index % 2 else "#e7ebf1"
+    fill = style.FAINT_BAND if index % 2 else style.BAND
     box = {"x0": left, "x1": right, "yref": "paper", "y0": 0, "y1": 1}
     return box | {"type": "rect", "layer": "below", "fillcolor": fill, "line": {"width": 0}}
 

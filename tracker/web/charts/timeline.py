@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracker.records import Row
-from tracker.reports.units import seconds
+from tracker.reports.units import seconds, shortened_apart
 from tracker.web.blocks import Figure
 from tracker.web.charts import style
 
@@ -29,6 +29,7 @@ COLOURS = {
 TINTS = (0, 0.4, 0.2, 0.55)
 # A bar wider than this share of the window has room for its microbatch's number.
 LABELLED_SHARE = 0.01
+NAME_CHARACTERS = 70
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ def timeline_figure(strips: Sequence[Strip], from_ns: int, to_ns: int) -> Figure
     labels: list[str] = []
     titles = []
     groups: dict[tuple[str, float], list[Row]] = defaultdict(list)
+    names = shortened_apart((bar["name"] or "" for s in strips for bar in s.bars), NAME_CHARACTERS)
     for strip in strips:
         if strip.title:
             titles.append(_title(strip.title, len(labels)))
@@ -56,7 +58,7 @@ def timeline_figure(strips: Sequence[Strip], from_ns: int, to_ns: int) -> Figure
         labels += map(style.label, strip.ranks.values())
         for bar in strip.bars:
             placed = {"row": rows[bar["rank"]], "start_ns": bar["start_ns"] - strip.zero_ns}
-            groups[_look(bar)].append(bar | placed)
+            groups[_look(bar)].append(bar | placed | {"name": names[bar["name"] or ""]})
 
     is_crowded = len(labels) > 24
     # Measuring labels is most of the browser's work, and low rows have no room for them.
@@ -110,7 +112,7 @@ def _trace(name: str, tint: float, bars: list[Row], unit_ns: float, labelled_ns:
 
 
 def _described(bar: Row) -> str:
-    lines = [f"<b>{style.label(bar['name'] or bar['kind'], 70)}</b>"]
+    lines = [f"<b>{style.label(bar['name'] or bar['kind'], NAME_CHARACTERS)}</b>"]
     if bar["microbatch"] is not None:
         lines.append(f"microbatch {bar['microbatch']}")
     lines.append(seconds(bar["duration_ns"] / 1e9))

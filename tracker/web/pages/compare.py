@@ -7,9 +7,9 @@ from tracker.reports.comparison import compare_runs
 from tracker.results import Table
 from tracker.store.connections import Connection
 from tracker.web.addresses import Arguments, NotFoundError, run_address
-from tracker.web.blocks import Cell, Empty, Grid, Page, Section, Sentences
+from tracker.web.blocks import Cell, Choice, Empty, Grid, Page, Section, Sentences
 from tracker.web.cells import cell, exact, heading
-from tracker.web.pages.curves import LINES_SHOWN, metrics_section, pace_section
+from tracker.web.pages.curves import metrics_section, pace_section
 from tracker.web.pages.names import distinct_names
 from tracker.web.pages.timelines import Timeline, traced
 from tracker.web.search import runs_with_ids
@@ -23,6 +23,7 @@ def compare_page(connection: Connection, run_ids: Sequence[str], arguments: Argu
     if len(run_ids) < 2:
         hint = Empty("Tick two or more runs in the list, then press Compare.")
         return Page("Compare", [Section("", [hint])], parent=Cell("Runs", "/"))
+    run_ids.sort(key=lambda run_id: run_id != arguments.get("base"))
     runs = runs_with_ids(connection, run_ids)
     if len(runs) < len(run_ids):
         raise NotFoundError("The warehouse does not hold all of these runs. Some may be deleted.")
@@ -32,22 +33,20 @@ def compare_page(connection: Connection, run_ids: Sequence[str], arguments: Argu
     tables = [
         Section(title, [_grid(title, table, links)]) for title, table in report.sections.items()
     ]
-    curves = [
-        pace_section(connection, runs[:LINES_SHOWN]),
-        metrics_section(connection, runs[:LINES_SHOWN], arguments),
-    ]
-    for section in curves:
-        section.note = f"The first {LINES_SHOWN} runs." * (len(runs) > LINES_SHOWN)
+    leading = [table for table in tables if not table.title.startswith("Operations")]
+    curves = [pace_section(connection, runs), metrics_section(connection, runs, arguments)]
+    bases = dict(zip(run_ids, links, strict=True))
     return Page(
         f"Comparing {len(runs):,} runs",
         [
             Section("Findings", [note for note in notes if note.sentences]),
-            *tables[:2],
+            *leading,
             _timelines(connection, runs),
             *curves,
-            *tables[2:],
+            *tables[len(leading) :],
         ],
         parent=Cell("Runs", "/"),
+        choices=[Choice("Base", "base", bases, run_ids[0])],
     )
 
 
@@ -69,23 +68,27 @@ def _timelines(connection: Connection, runs: list[Row]) -> Section:
 def _grid(title: str, table: Table, links: dict[str, str]) -> Grid:
     """A table has a column or a row for each run. Names of runs and parameters stay as typed."""
     are_parameters, first = title.startswith("Parameters"), table.columns[0]
-    is_by_column = first in ("result", "parameter")
+    is_by_column = first in ("result", "parameter", "metric")
+    are_named_by_users = title.startswith(("Parameters", "Last values"))
+
+    def value_cell(value: object, name: str) -> Cell:
+        return exact(value) if are_parameters else cell(value, name * (not are_named_by_users))
 
     def written(value: object, name: str) -> Cell:
         if name == "run" and isinstance(value, str):
             return Cell(value, links.get(value))
-        return exact(value) if are_parameters else cell(value, name)
+        return value_cell(value, name)
 
     columns: list[str | Cell] = [heading(first)]
     if is_by_column:
         columns += [Cell(name, links.get(name)) for name in table.columns[1:]]
         rows = [
-            [Cell(name if are_parameters else heading(name))]
-            + [exact(value) if are_parameters else cell(value, name) for value in values]
+            [Cell(name if are_named_by_users else heading(name))]
+            + [value_cell(value, name) for value in values]
             for name, *values in table.rows
         ]
     else:
-        columns += table.columns[1:] if are_parameters else map(heading, table.columns[1:])
+        columns += table.columns[1:] if are_named_by_users else map(heading, table.columns[1:])
         rows = [list(map(written, row, table.columns)) for row in table.rows]
     is_long = are_parameters and is_by_column and len(rows) > OPEN_ROWS
     return Grid(columns, rows, f"{len(rows):,} parameters" * is_long, is_folded=is_long)

@@ -1,11 +1,12 @@
 """The SQL console: a query's result beside the views' documented columns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tracker import limits
 from tracker.errors import TrackerError
 from tracker.records import Row
-from tracker.reports.units import shortened
+from tracker.reports.units import shortened_apart
 from tracker.results import counted
 from tracker.store import Store
 from tracker.web.addresses import address
@@ -24,10 +25,9 @@ EXAMPLES = {
         "select run, median_step_s, bubble_fraction, bubble_usd\n"
         "from step_summary\norder by bubble_fraction desc nulls last\nlimit 20"
     ),
-    "Final loss by learning rate": (
-        "select run, params ->> 'lr' as lr, name, last_value\n"
-        "from runs join metric_summary using (run_id, run)\n"
-        "where name ilike '%loss'\norder by last_value\nlimit 20"
+    "Epoch time by a parameter": (
+        "select run, params ->> 'model' as model, mean_epoch_s\n"
+        "from runs join epoch_summary using (run_id, run)\norder by mean_epoch_s\nlimit 20"
     ),
     "Spend by month": (
         "select month, sum(cost_usd) as usd\nfrom cost_by_month\ngroup by month\norder by month"
@@ -62,25 +62,30 @@ class Console:
     error: str = ""
 
 
-def console_page(store: Store, query: str) -> Console:
+def console_page(store: Store, query: str, is_abandoned: Callable[[], bool]) -> Console:
     examples = [Cell(title, address("/sql", q=text)) for title, text in EXAMPLES.items()]
     console = Console(query, store.rows(_VIEWS), examples)
     if not query.strip():
         return console
     try:
-        table, has_more = guarded_query(store, query, limits.CONSOLE_ROWS_SHOWN)
+        table, has_more = guarded_query(store, query, limits.CONSOLE_ROWS_SHOWN, is_abandoned)
     except TrackerError as error:
         return replace(console, error=str(error))
+    # A kernel's name can run to a thousand characters.
+    texts = (exact(value).text for row in table.rows for value in row)
+    short = shortened_apart(
+        (text for text in texts if len(text) > CELL_CHARACTERS), CELL_CHARACTERS
+    )
     return replace(
         console,
-        result=Grid(table.columns, [[_cell(value) for value in row] for row in table.rows]),
+        result=Grid(table.columns, [[_cell(value, short) for value in row] for row in table.rows]),
         summary="The first " * has_more + counted(len(table.rows), "row"),
         download=address("/sql.csv", q=query),
     )
 
 
-def _cell(value: object) -> Cell:
+def _cell(value: object, short: dict[str, str]) -> Cell:
     if isinstance(value, float):
         return Cell(f"{value:.10g}", is_number=True)
     whole = exact(value)
-    return replace(whole, text=shortened(whole.text, CELL_CHARACTERS))
+    return replace(whole, text=short.get(whole.text, whole.text))

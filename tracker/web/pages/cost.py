@@ -1,89 +1,103 @@
 """Money: which hardware is worth its price, what was spent when, and what went on idling."""
 
 import itertools
+import shlex
+from datetime import date
 
 from tracker.records import Row
-from tracker.results import counted
+from tracker.reports.units import dollars
+from tracker.results import counted, first_few
 from tracker.store.connections import Connection, fetch_column, fetch_rows
 from tracker.web.addresses import Arguments
-from tracker.web.blocks import Block, Chart, Choice, Empty, Page, Section
+from tracker.web.blocks import Block, Chart, Choice, Empty, Page, Section, joined, left_out
 from tracker.web.cells import cell, grid
 from tracker.web.charts import style
 from tracker.web.charts.bars import stacked_money
-from tracker.web.charts.scatter import frontier_figure, spend_figure
+from tracker.web.charts.cost import frontier_figure, spend_figure
 from tracker.web.pages.names import distinct_names
 
 FRONTIERS_SHOWN = 4
 EXPERIMENTS_NAMED = 7
 IDLE_RUNS_SHOWN = 12
+HARDWARE_ROWS = 500
+MACHINES_NAMED = 5
+OPEN_MONTHS = 12
 
 _CHOSEN = "$1 in ('', experiment)"
-_MONTHS = f"""
-    with months as (from cost_by_month where {_CHOSEN}),
-    places as (
-        select experiment, row_number() over (order by sum(cost_usd) desc, experiment) as place
-        from months group by experiment
-    )
-    select
-        if(place <= $2, experiment, null) as series, month, sum(cost_usd) as cost_usd,
-        sum(runs) as runs, sum(unpriced_runs) as unpriced_runs,
-        sum(unfinished_usd) as unfinished_usd, sum(machine_hours) as machine_hours
-    from months join places using (experiment)
-    group by all order by min(place), month
-"""
-_IDLE = f"""
-    select
-        *, cost_usd - idle_usd - coalesce(unused_gpu_usd, 0) as working_usd,
-        sum(idle_usd + coalesce(unused_gpu_usd, 0)) over () as total_usd, count(*) over () as runs
-    from idle_cost
-    where {_CHOSEN} and idle_usd is not null
-    order by idle_usd + coalesce(unused_gpu_usd, 0) desc, run limit $2
+_UNPRICED_MACHINES = f"""
+    select instance_type, count(*) as runs from runs
+    where {_CHOSEN} and origin = 'measured' and usd_per_hour is null
+    group by instance_type order by runs desc, instance_type
 """
 _IDLE_PARTS = {
     "idle_usd": ("idle", style.ORANGE),
     "unused_gpu_usd": ("GPUs never used", style.RED),
     "working_usd": ("working", style.PALE),
 }
-_UNPRICED = Empty(
-    "No measured run has a price yet. Say what the runs ran on:",
-    "tracker edit REF --instance p3.8xlarge\ntracker ingest PATH --instance p3.8xlarge",
-)
 
 
 def cost_page(connection: Connection, arguments: Arguments) -> Page:
     chosen = arguments.get("experiment", "")
-    query = "select distinct experiment from cost_by_month where cost_usd is not null order by all"
+    query = "select distinct experiment from cost_by_month order by all"
     options = {"": "all"} | {name: name for name in fetch_column(connection, query)}
     choices = [Choice("Experiment", "experiment", options, chosen)] * (len(options) > 2)
-    months = fetch_rows(connection, _MONTHS, [chosen, EXPERIMENTS_NAMED])
-    if all(month["cost_usd"] is None for month in months):
-        return Page("Cost", [Section("", [_UNPRICED])], choices=choices)
-    idle = fetch_rows(connection, _IDLE, [chosen, IDLE_RUNS_SHOWN])
+    query = "from _spend_of(?, ?) order by if(level = 'series', place, 0), month"
+    spend = fetch_rows(connection, query, [chosen, EXPERIMENTS_NAMED])
+    (total,) = (row for row in spend if row["level"] == "total")
+    unpriced = _unpriced(connection, chosen)
+    if total["cost_usd"] is None:
+        message = "No measured run has a price yet. Say what the runs ran on:"
+        commands = (
+            "tracker edit REF --instance p3.8xlarge\ntracker ingest PATH --instance p3.8xlarge"
+        )
+        return Page("Cost", [Section("", unpriced or [Empty(message, commands)])], choices=choices)
+    query = "from _idle_spend_of(?) order by wasted_usd desc, run limit ?"
+    idle = fetch_rows(connection, query, [chosen, IDLE_RUNS_SHOWN])
     totals = [
-        ("Spent", _total(months, "cost_usd"), "cost_usd"),
+        ("Spent", total["cost_usd"], "cost_usd"),
         ("On idle hardware", idle[0]["total_usd"] if idle else None, "cost_usd"),
-        ("On unfinished runs", _total(months, "unfinished_usd"), "cost_usd"),
-        ("Measured runs", _total(months, "runs"), ""),
-        ("Without a price", _total(months, "unpriced_runs"), ""),
+        ("On unfinished runs", total["unfinished_usd"], "cost_usd"),
+        ("Measured runs", total["runs"], ""),
+        ("Without a price", total["unpriced_runs"], ""),
     ]
     return Page(
         "Cost",
-        [_frontiers(connection, chosen), _spend(months), _idle(idle)],
+        [
+            _frontiers(connection, chosen),
+            _spend(spend, total),
+            _idle(idle),
+            Section("Runs without a price", unpriced),
+        ],
         figures=[(label, cell(value, column)) for label, value, column in totals if value],
         choices=choices,
     )
 
 
-def _total(months: list[Row], column: str) -> float:
-    return sum(month[column] or 0 for month in months)
+def _unpriced(connection: Connection, experiment: str) -> list[Block]:
+    runs = dict(connection.execute(_UNPRICED_MACHINES, [experiment]).fetchall())
+    blocks: list[Block] = []
+    nameless = runs.pop(None, 0)
+    if runs:
+        message = (
+            f"No price is known for {first_few(list(runs), MACHINES_NAMED)} "
+            f"({counted(sum(runs.values()), 'run')}). Give the hourly price of one machine:"
+        )
+        commands = [f"tracker prices set {shlex.quote(name)} USD_PER_HOUR" for name in runs]
+        blocks.append(Empty(message, "\n".join(commands[:MACHINES_NAMED])))
+    if nameless:
+        message = f"No machine type is known for {counted(nameless, 'run')}. Say what each ran on:"
+        blocks.append(Empty(message, "tracker edit REF --instance TYPE"))
+    return blocks
 
 
 def _frontiers(connection: Connection, experiment: str) -> Section:
     query = f"from cost_frontier where {_CHOSEN} order by experiment, workload, unit, duration_s"
     rows = fetch_rows(connection, query, [experiment])
     grouped = itertools.groupby(rows, lambda row: (row["experiment"], row["workload"], row["unit"]))
-    workloads = sorted((list(choices) for _, choices in grouped), key=len, reverse=True)
-    shown = [choices for choices in workloads[:FRONTIERS_SHOWN] if len(choices) > 1]
+    workloads = [list(choices) for _, choices in grouped]
+    workloads.sort(key=lambda own: -sum(row["cost_usd"] * row["units"] for row in own))
+    frontiers = [choices for choices in workloads if len(choices) > 1]
+    shown = frontiers[: FRONTIERS_SHOWN * (3 if experiment else 1)]
     blocks: list[Block] = [
         Chart(
             frontier_figure(choices),
@@ -97,21 +111,40 @@ def _frontiers(connection: Connection, experiment: str) -> Section:
         blocks.append(Empty(message, "tracker ingest PATH --experiment NAME --instance TYPE"))
     if rows:
         columns = (
-            "experiment workload unit instance_type instance_count runs "
-            "duration_s cost_usd on_frontier"
+            "experiment workload unit instance_type instance_count spot runs units "
+            "duration_s min_duration_s max_duration_s cost_usd on_frontier"
         )
-        blocks.append(grid(rows[:500], columns, title="Time and cost by hardware", is_folded=True))
-    return Section("Time against cost", blocks, "Lower and further left is better." * bool(shown))
+        title, note = "Time and cost by hardware", left_out(HARDWARE_ROWS, len(rows), "rows")
+        blocks.append(grid(rows[:HARDWARE_ROWS], columns, title=title, note=note, is_folded=True))
+    note = joined(
+        "Lower and further left is better. Runs weigh as much as the work that they did, and "
+        "whiskers span them." * bool(shown),
+        left_out(len(shown), len(frontiers), "frontiers", "the costliest"),
+        "Choose an experiment to see its own." * (shown != frontiers and not experiment),
+    )
+    return Section("Time against cost", blocks, note)
 
 
-def _spend(months: list[Row]) -> Section:
-    priced = [month for month in months if month["cost_usd"] is not None]
-    dated = [month for month in priced if month["month"]]
-    note = "Measured runs, in the month that each began."
-    if undated_usd := sum(month["cost_usd"] for month in priced if not month["month"]):
-        note += f" Runs with no date cost another {cell(undated_usd, 'cost_usd').text}."
-    hint = Empty("No priced run has a date.", "tracker ingest PATH --started-at TIME")
-    return Section("Spend over time", [Chart(spend_figure(dated)) if dated else hint], note)
+def _spend(spend: list[Row], total: Row) -> Section:
+    months = [row for row in spend if row["level"] == "month"]
+    parts = [
+        r for r in spend if r["level"] == "series" and r["month"] and r["cost_usd"] is not None
+    ]
+    notes = ["Measured runs, in the month that each began."]
+    if guessed := total["guessed_runs"]:
+        notes.append(f"For {counted(guessed, 'run')}, that is guessed from a file's time.")
+    if undated_usd := next((row["cost_usd"] for row in months if not row["month"]), None):
+        notes.append(f"Runs with no date cost another {dollars(undated_usd)}.")
+    drawn: Block = Empty("No priced run has a date.", "tracker ingest PATH --started-at TIME")
+    if parts:
+        drawn = Chart(spend_figure(parts, [row for row in months if row["month"]]))
+    rows = [
+        row | {"month": f"{row['month']:%Y-%m}" if row["month"] else "no date"}
+        for row in sorted(months, key=lambda row: row["month"] or date.min, reverse=True)
+    ]
+    columns = "month cost_usd spot_usd unfinished_usd machine_hours runs unpriced_runs guessed_runs"
+    table = grid(rows, columns, title="Totals by month", is_folded=len(rows) > OPEN_MONTHS)
+    return Section("Spend over time", [drawn, table], joined(*notes))
 
 
 def _idle(runs: list[Row]) -> Section:
@@ -121,5 +154,6 @@ def _idle(runs: list[Row]) -> Section:
         return Section(title, [Empty(message, "tracker ingest FOLDER --instance TYPE")])
     columns = "run experiment basis idle_fraction idle_usd unused_gpu_usd bubble_usd cost_usd"
     note = f"Of {counted(runs[0]['runs'], 'priced run')} with a trace or a GPU monitor."
+    note = joined(note, left_out(len(runs), runs[0]["runs"], "runs", "the most wasteful"))
     chart = Chart(stacked_money(distinct_names(runs), runs, _IDLE_PARTS))
     return Section(title, [chart, grid(runs, columns)], note)

@@ -1,163 +1,209 @@
-"""The sections that draw curves, for one run or for several overlaid."""
+"""The sections that draw curves: of one run, of several overlaid, or of groups of runs."""
 
-import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from tracker.errors import UsageError
 from tracker.records import Row
+from tracker.reports.metrics import metric_order
+from tracker.results import counted, first_few
 from tracker.store.connections import Connection, fetch_rows
-from tracker.web.addresses import Arguments
-from tracker.web.blocks import Block, Chart, Choice, Section
-from tracker.web.cells import grid, heading
-from tracker.web.charts.curves import Curve, curves_figure, durations_figure, monitor_figure
-from tracker.web.fields import metric_rank
-from tracker.web.pages.names import distinct_names
+from tracker.web.addresses import Arguments, NotFoundError, address, window
+from tracker.web.blocks import Block, Chart, Choice, Figure, Section, joined, left_out
+from tracker.web.cells import grid, is_cut_short
+from tracker.web.charts.curves import Curve, Look, curves_figure, runaways, smoothed
+from tracker.web.fields import Field, with_results
+from tracker.web.lines import AXES, LINES_SHOWN, Line, Plot, fetch_plots
+from tracker.web.pages.names import distinct_names, with_status
+from tracker.web.search import runs_with_ids
 
 CHARTS_SHOWN = 6
-LINES_SHOWN = 16
-SLICES = 250
-BANDS_SHOWN = 200
-
-_MONITORED_FIRST = ("busy_fraction", "read_bytes_per_s", "memory_bytes", "written_bytes_per_s")
-_OF_THESE = "run_id in (select unnest($1::varchar[]))"
-# Each slice keeps its longest, since the slow ones are what people look for.
-_DURATIONS = f"""
-    select run_id, list(x order by x) as x, list(y order by x) as y
-    from (
-        select run_id, arg_max({{unit}}, duration_s) as x, max(duration_s) as y
-        from (
-            select *, ntile({2 * SLICES}) over (partition by run_id order by {{unit}}) as slice
-            from (select run_id, {{unit}}, duration_s from {{unit}}s)
-            where {_OF_THESE} and duration_s is not null and {{unit}} is not null
-        )
-        group by run_id, slice
-    )
-    group by run_id
-    having count(*) > 1
-"""
+# The weight of the nearest neighbours in a mean.
+SMOOTHING = {"": 0.0, "light": 0.5, "medium": 0.8, "strong": 0.92}
+_TITLES = {"steps": "Time per step", "epochs": "Time per epoch"}
+_NEEDED = {"tokens": "no count of tokens", "dollars": "no price, or no times", "time": "no times"}
 
 
-def pace_section(connection: Connection, runs: Sequence[Row]) -> Section:
-    ids, names = [run["run_id"] for run in runs], distinct_names(runs)
-    charts = []
-    for unit in ("step", "epoch"):
-        found = fetch_rows(connection, _DURATIONS.format(unit=unit), [ids])
-        if curves := _one_per_run(found, ids, names):
-            drawn = durations_figure(curves, unit, named=len(runs) > 1)
-            charts.append(Chart(drawn, f"Time per {unit}", is_wide=False))
-    return Section("Pace", charts)
+@dataclass(frozen=True)
+class Options:
+    """The menus above the curves. Each is a parameter of the address."""
+
+    axis: str = ""
+    scale: str = ""
+    smooth: str = ""
+    # The key of the field whose value puts runs in one group.
+    group: str = ""
+
+    @classmethod
+    def of(cls, arguments: Arguments) -> "Options":
+        options = cls(*(arguments.get(name, "") for name in ("axis", "scale", "smooth", "group")))
+        for menu in options.menus():
+            if menu.chosen not in menu.options:
+                allowed = ", ".join(filter(None, menu.options))
+                raise UsageError(f"In the address, {menu.parameter} must be one of: {allowed}.")
+        return options
+
+    def menus(self) -> list[Choice]:
+        return [
+            Choice("Against", "axis", {"": "as logged"} | {axis: axis for axis in AXES}, self.axis),
+            Choice("Scale", "scale", {"": "linear", "log": "log"}, self.scale),
+            Choice("Smoothing", "smooth", {s: s or "none" for s in SMOOTHING}, self.smooth),
+        ]
+
+
+def pace_section(connection: Connection, runs: Sequence[Row], group: str = "") -> Section:
+    drawing = _Drawing(connection, runs, Options(group=group))
+    charts = [
+        drawing.chart(source, plot)
+        for source in _TITLES
+        for plot in drawing.plots(source, [source])
+        if any(len(line.stretches) > 1 for line in plot.lines)
+    ]
+    return Section("Pace", charts, drawing.note)
 
 
 def metrics_section(connection: Connection, runs: Sequence[Row], arguments: Arguments) -> Section:
-    ids = [run["run_id"] for run in runs]
-    summaries = fetch_rows(
-        connection, f"from metric_summary where {_OF_THESE} order by name", [ids]
-    )
-    having = [summary["name"] for summary in summaries if summary["points"] > 1]
-    names = sorted(set(having), key=lambda name: (-having.count(name), metric_rank(name), name))
+    drawing = _Drawing(connection, runs, Options.of(arguments))
+    query = "from metric_summary where run_id in (select unnest(?::varchar[])) order by name"
+    summaries = fetch_rows(connection, query, [[run["run_id"] for run in drawing.runs]])
+    having = Counter(summary["name"] for summary in summaries if summary["points"] > 1)
+    names = sorted(having, key=lambda name: (-having[name], metric_order(name)))
     chosen = arguments.get("metric", "")
-    shown = [chosen] if chosen in names else names[:CHARTS_SHOWN]
-    blocks: list[Block] = list(_metric_charts(connection, runs, shown)) if shown else []
+    shown = [chosen] if chosen in having else names[:CHARTS_SHOWN]
+    plots = drawing.plots("metrics", shown) if shown else []
+    blocks: list[Block] = [drawing.chart("metrics", plot) for plot in plots]
     if len(runs) == 1 and summaries:
         columns = "name points first_value last_value min_value max_value"
         title = f"All metrics ({len(summaries):,})"
         blocks.append(grid(summaries, columns, title=title, is_folded=bool(blocks)))
-    options = {"": f"the first {CHARTS_SHOWN}"} | {name: name for name in sorted(names)}
-    menu = [Choice("Show", "metric", options, chosen)] * (len(names) > CHARTS_SHOWN)
-    return Section("Metrics", blocks, choices=menu)
+    menus = drawing.options.menus() if shown else []
+    if len(names) > 1:
+        usual = f"the first {CHARTS_SHOWN}" if len(names) > CHARTS_SHOWN else "all"
+        options = {"": usual} | {name: name for name in sorted(names)}
+        menus.insert(0, Choice("Show", "metric", options, chosen))
+    note = left_out(len(shown), len(names), "metrics", "only" if chosen in having else "the first")
+    return Section("Metrics", blocks, joined(drawing.note, note), menus)
 
 
-def monitors_section(connection: Connection, run: Row, arguments: Arguments) -> Section:
-    query = "from _monitor_curves_of(?, ?) order by host, length(device), device"
-    series: dict[str, list[Row]] = defaultdict(list)
-    for line in fetch_rows(connection, query, [run["run_id"], 2 * SLICES]):
-        series[_monitor_title(line)].append(line)
-    if not series:
-        return Section("Monitors", [])
-    titles = sorted(series, key=lambda title: _monitor_rank(series[title][0]))
-    chosen = arguments.get("monitor", "")
-    epochs = fetch_rows(
-        connection,
-        """select epoch, epoch(started_at) as from_s, from_s + duration_s as to_s from epochs
-        where run_id = ? and to_s is not null order by from_s limit ?""",
-        [run["run_id"], BANDS_SHOWN],
-    )
-    moments = [
-        x for lines in series.values() for line in lines if line["is_timed"] for x in line["x"]
-    ]
-    window = (min(moments), max(moments)) if moments else None
-    charts = [
-        _monitor_chart(title, series[title], window, epochs)
-        for title in ([chosen] if chosen in series else titles[:CHARTS_SHOWN])
-    ]
-    options = {"": f"the first {CHARTS_SHOWN}"} | {title: title for title in titles}
-    menu = [Choice("Show", "monitor", options, chosen)] * (len(titles) > CHARTS_SHOWN)
-    note = "Time counts from the first reading." + " Numbered bands are epochs." * bool(epochs)
-    return Section("Monitors", charts, note if window else "", menu)
+def zoomed_curve(connection: Connection, run_ids: list[str], arguments: Arguments) -> Figure:
+    """The figure that a chart's source stands for."""
+    source = arguments.get("source", "metrics")
+    drawing = _Drawing(connection, runs_with_ids(connection, run_ids), Options.of(arguments))
+    plots = drawing.plots(source, [arguments.get("name", "")], window(arguments))
+    if not plots:
+        raise NotFoundError("The warehouse holds no such curve. Its runs may have been deleted.")
+    return drawing.chart(source, plots[0]).figure
 
 
-def _metric_charts(connection: Connection, runs: Sequence[Row], names: list[str]) -> list[Chart]:
-    ids = [run["run_id"] for run in runs]
-    lines = fetch_rows(
-        connection,
-        "from _curves_of($1::varchar[], $2::varchar[], $3) "
-        "order by list_position($2::varchar[], name), rank nulls first",
-        [ids, names, SLICES],
-    )
-    charts = []
-    for name, group in itertools.groupby(lines, lambda line: line["name"]):
-        found = list(group)
-        if len(runs) > 1:
-            curves = _one_per_run(found, ids, distinct_names(runs))
+class _Drawing:
+    """Some runs' curves, drawn with the same options and colours."""
+
+    def __init__(self, connection: Connection, runs: Sequence[Row], options: Options) -> None:
+        self._connection, self.options = connection, options
+        self._groups = _groups(connection, runs, Field(options.group)) if options.group else {}
+        if options.group:
+            self.note = left_out(LINES_SHOWN, len(self._groups), "groups", "the largest")
+            largest = sorted(self._groups, key=lambda name: -len(self._groups[name]))[:LINES_SHOWN]
+            self._groups = {name: own for name, own in self._groups.items() if name in largest}
+            self.runs = [run for own in self._groups.values() for run in own]
         else:
-            curves = [
-                Curve(
-                    "run" if one["rank"] is None else f"rank {one['rank']}", one["x"], one["y"], i
-                )
-                for i, one in enumerate(found[:LINES_SHOWN])
-            ]
-        drawn = curves_figure(curves, found[0]["axis"], named=len(runs) > 1)
-        charts.append(Chart(drawn, name, is_wide=False))
-    return charts
+            self.note = left_out(LINES_SHOWN, len(runs), "runs")
+            self.runs = list(runs[:LINES_SHOWN])
+        self._ids = [run["run_id"] for run in self.runs]
 
+    def plots(
+        self, source: str, names: list[str], zoom: tuple[float, float] | None = None
+    ) -> list[Plot]:
+        return fetch_plots(self._connection, self._ids, source, names, self.options.axis, zoom)
 
-def _one_per_run(lines: list[Row], ids: list[str], names: list[str]) -> list[Curve]:
-    first = {line["run_id"]: line for line in reversed(lines)}
-    return [
-        Curve(names[index], first[run_id]["x"], first[run_id]["y"], index)
-        for index, run_id in enumerate(ids)
-        if run_id in first
-    ]
-
-
-def _monitor_chart(
-    title: str, lines: list[Row], window: tuple[float, float] | None, epochs: list[Row]
-) -> Chart:
-    has_hosts = len({line["host"] for line in lines}) > 1
-    # A machine has many idle disks, and they would crowd out the busy one.
-    active = [line for line in lines if line["hardware"] != "Disk" or any(line["y"])] or lines
-    curves = [
-        Curve(
-            f"{line['host'] or ''} {line['device']}" if has_hosts else line["device"],
-            line["x"],
-            line["y"],
-            index,
+    def chart(self, source: str, plot: Plot) -> Chart:
+        is_logarithmic, are_several = self.options.scale == "log", len(self.runs) > 1
+        look = Look(plot.axis, source in _TITLES, is_logarithmic, are_several, plot.restarts)
+        curves = self._of_groups(plot) if self._groups else self._of_lines(plot)
+        unit = "run" if are_several else "line"
+        notes = [
+            left_out(len(plot.lines), plot.available - plot.unplaced, "ranks", "the most unusual")
+        ]
+        if plot.unplaced:
+            lack = _NEEDED.get(plot.axis, f"no {plot.axis}s")
+            notes.append(f"Left out: {counted(plot.unplaced, unit)} with {lack}.")
+        if are_several and any(line.rank is not None for line in plot.lines):
+            notes.append("Where ranks log their own, each run shows its first.")
+        if is_logarithmic and any(y <= 0 for curve in curves for y in curve.y):
+            notes.append("A log scale leaves out values of 0 or less.")
+        if above := runaways(curves, look):
+            notes.append(f"Off the top of the chart: {first_few(above, 3)}. A log scale shows all.")
+        # A zoom keeps the axis that was picked for the whole curve.
+        options = vars(self.options) | {"axis": plot.axis * (plot.axis in AXES)}
+        return Chart(
+            curves_figure(curves, look),
+            _TITLES.get(source, plot.name),
+            joined(*notes),
+            is_wide=False,
+            source=address("/curve", run=self._ids, source=source, name=plot.name, **options),
         )
-        for index, line in enumerate(active[:LINES_SHOWN])
-    ]
-    drawn = monitor_figure(
-        curves, lines[0]["name"], window if lines[0]["is_timed"] else None, epochs
-    )
-    note = f"The first {LINES_SHOWN} of {len(active)} devices." * (len(active) > LINES_SHOWN)
-    return Chart(drawn, title, note)
+
+    def _of_lines(self, plot: Plot) -> list[Curve]:
+        weight, names = SMOOTHING[self.options.smooth], distinct_names(self.runs)
+        curves = []
+        for index, line in enumerate(plot.lines):
+            name, is_cut = "run" if line.rank is None else f"rank {line.rank}", False
+            if len(self.runs) > 1:
+                index = self._ids.index(line.run_id)
+                name = with_status(names[index], self.runs[index])
+                is_cut = is_cut_short(self.runs[index])
+            raw, (mean_x, means) = _extremes(line), _means(line)
+            x, y = (mean_x, smoothed(means, weight)) if weight else raw
+            marks = _not_finite([line])
+            curves.append(Curve(name, x, y, index, raw if weight else None, None, marks, is_cut))
+        return curves
+
+    def _of_groups(self, plot: Plot) -> list[Curve]:
+        lines, curves = {line.run_id: line for line in plot.lines}, []
+        for index, (value, runs) in enumerate(self._groups.items()):
+            if drawn := [run for run in runs if run["run_id"] in lines]:
+                own = [lines[run["run_id"]] for run in drawn]
+                x, mean, low, high = _spread(own, SMOOTHING[self.options.smooth])
+                cut = sum(map(is_cut_short, drawn))
+                name = f"{value} ({counted(len(drawn), 'run')}{f', {cut} unfinished' * bool(cut)})"
+                curves.append(Curve(name, x, mean, index, None, (low, high), _not_finite(own)))
+        return curves
 
 
-def _monitor_title(line: Row) -> str:
-    name = line["name"].replace("_bytes_per_s", "").removesuffix("_w").removesuffix("_c")
-    return f"{line['hardware']} {heading(name).lower()}" + ", untimed" * (not line["is_timed"])
+def _groups(connection: Connection, runs: Sequence[Row], field: Field) -> dict[str, list[Row]]:
+    groups = defaultdict(list)
+    for run in sorted(with_results(connection, runs), key=field.sort_key):
+        groups[field.text(run)].append(run)
+    return groups
 
 
-def _monitor_rank(line: Row) -> tuple[int, int, str]:
-    name = line["name"]
-    place = _MONITORED_FIRST.index(name) if name in _MONITORED_FIRST else len(_MONITORED_FIRST)
-    return place, ("GPU", "CPU", "Disk", "Host").index(line["hardware"]), name
+def _extremes(line: Line) -> tuple[list[float], list[float]]:
+    points = {(s[f"{end}_x"], s[end]) for s in line.stretches for end in ("low", "high")}
+    points |= {(s["last_x"], s["last"]) for s in line.stretches[-1:]}
+    known = sorted(point for point in points if point[1] is not None)
+    return [x for x, _ in known], [y for _, y in known]
+
+
+def _means(line: Line) -> tuple[list[float], list[float]]:
+    known = [stretch for stretch in line.stretches if stretch["mean"] is not None]
+    return [stretch["mean_x"] for stretch in known], [stretch["mean"] for stretch in known]
+
+
+def _not_finite(lines: list[Line]) -> list[float]:
+    return sorted({s["not_finite_x"] for line in lines for s in line.stretches} - {None})
+
+
+def _spread(lines: list[Line], weight: float) -> list[list[float]]:
+    """The x, mean, lowest and highest of some lines, over those that reach each x."""
+    import numpy as np
+
+    means = [(x, smoothed(y, weight)) for x, y in map(_means, lines) if x]
+    if not means:
+        return [[], [], [], []]
+    # Seeds need not log at the same places.
+    places = np.unique(np.concatenate([x for x, _ in means]))
+    places = places[:: -(len(places) // 250 + 1)][::-1]
+    values = np.array([np.interp(places, x, y, left=np.nan, right=np.nan) for x, y in means])
+    summaries = (summarise(values, axis=0) for summarise in (np.nanmean, np.nanmin, np.nanmax))
+    return [places.tolist(), *(summary.tolist() for summary in summaries)]

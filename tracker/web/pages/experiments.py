@@ -1,164 +1,155 @@
-"""The list of experiments, and one experiment: its results by parameter, and its versions."""
+"""The list of experiments, and one experiment: its results by parameter, and its best run."""
 
-import itertools
-import json
-import math
+from dataclasses import replace
 
 from tracker.records import Row
-from tracker.reports.differences import differences
-from tracker.store.connections import Connection, fetch_rows
-from tracker.web.addresses import Arguments, NotFoundError, address, run_address
-from tracker.web.blocks import Block, Cell, Chart, Choice, Empty, Grid, Listing, Page, Section
-from tracker.web.cells import cell, exact, grid
-from tracker.web.charts.scatter import Point, results_figure
+from tracker.reports.metrics import is_higher_better, is_main_metric
+from tracker.results import counted
+from tracker.store.connections import Connection, fetch_column, fetch_rows
+from tracker.web.addresses import Arguments, NotFoundError, address, integer
+from tracker.web.blocks import Block, Cell, Chart, Choice, Empty, Page, Section, joined, left_out
+from tracker.web.cells import grid, run_cell
+from tracker.web.charts.results import results_figure
 from tracker.web.fields import METRIC, PARAMETER, RESULTS, Field, telling_fields, with_results
-from tracker.web.pages.runs import NO_RUNS, run_field
-from tracker.web.search import RUN_COLUMNS
+from tracker.web.pages.runs import NO_RUNS, run_table
+from tracker.web.pages.versions import versions_section
+from tracker.web.search import Search, find_runs, runs_with_ids
 
 RUNS_PLOTTED = 500
-RUNS_LISTED = 20
-VERSIONS_SHOWN = 20
-CHANGES_SHOWN = 15
-
-_TOTALS = """
-    select
-        experiment,
-        count(*) as runs,
-        nullif(count(distinct version) filter (version > 0), 0) as versions,
-        nullif(count(*) filter (origin = 'simulated'), 0) as simulated,
-        nullif(count(*) filter (status = 'failed'), 0) as failed,
-        sum(cost_usd) filter (origin = 'measured') as spent_usd,
-        max(added_at) as last_added_at
-    from runs
-    where $1 is null or experiment = $1
-    group by experiment
-    order by last_added_at desc, experiment
-"""
-_VERSIONS = """
-    select *, coalesce(counted, 0) as runs
-    from experiment_versions
-    left join (select experiment, version, count(*) as counted from runs group by all)
-        using (experiment, version)
-    where experiment = ? and spec is not null
-    order by version desc limit ?
-"""
+RUNS_COMPARED = 20
+_KEPT_IN_LINKS = ("name", "x", "y", "colour", "best", "sort", "order")
 
 
 def experiments_page(connection: Connection) -> Page:
-    totals = fetch_rows(connection, _TOTALS, [None])
-    columns = "experiment runs versions simulated failed spent_usd last_added_at"
+    totals = fetch_rows(connection, "from _experiments order by last_added_at desc, experiment")
+    columns = (
+        "experiment runs versions simulated running failed spent_usd unpriced_runs last_added_at"
+    )
     return Page("Experiments", [Section("", [grid(totals, columns) if totals else NO_RUNS])])
 
 
 def experiment_page(connection: Connection, name: str, arguments: Arguments) -> Page:
-    found = fetch_rows(connection, _TOTALS, [name])
+    found = fetch_rows(connection, "from _experiments where experiment = ?", [name])
     if not found:
         raise NotFoundError(f"The warehouse holds no runs of an experiment called {name!r}.")
     (totals,) = found
-    query = (
-        f"select {RUN_COLUMNS} from runs where experiment = ? order by added_at desc, run limit ?"
-    )
-    runs = with_results(connection, fetch_rows(connection, query, [name, RUNS_PLOTTED]))
-    parameters, results = telling_fields(runs, PARAMETER), _results_of(runs)
-    headline = grid([totals], "runs versions failed spent_usd last_added_at")
-    actions = [Cell("List all its runs", address("/", experiment=name))]
-    if 1 < len(runs) <= RUNS_LISTED:
-        actions.append(Cell("Compare them", address("/compare", run=[r["run_id"] for r in runs])))
+    query = "select run_id from runs where experiment = ? order by added_at desc, run limit ?"
+    latest = fetch_column(connection, query, [name, RUNS_PLOTTED])
+    runs = with_results(connection, runs_with_ids(connection, latest))
+    headline = grid(found, "runs versions running failed spent_usd unpriced_runs last_added_at")
+    figures = list(zip(headline.columns, headline.rows[0], strict=True))
+    search, best = Search(experiment=name), None
+    if results := _results_of(runs):
+        result = next((one for one in results if one.key == arguments.get("y")), results[0])
+        goal = arguments.get("best") or ("highest" if is_higher_better(result.name) else "lowest")
+        search = replace(search, sort=result.key, descending=goal == "highest")
+        if best := _best(connection, search):
+            figures.append((f"Best, by the {goal} {result.label.lower()}", run_cell(best)))
+            runs = [*(run for run in runs if run["run_id"] != best["run_id"]), best]
+        chart = _results_section(runs, results, search, best, arguments)
+        chart.note = joined(
+            left_out(RUNS_PLOTTED, totals["runs"], "runs", "the latest"), chart.note
+        )
+    else:
+        chart = Section(
+            "Results", [Empty("These runs have no results yet.", "tracker ingest PATH")]
+        )
     return Page(
         name,
         [
-            _results_section(runs, parameters, results, arguments, totals["runs"]),
-            _runs_section(runs, [*parameters[:4], *results[:5]]),
-            Section("Versions", _versions(connection, name)),
+            chart,
+            _runs_section(connection, runs, search, best, arguments),
+            versions_section(connection, name),
         ],
         parent=Cell("Experiments", "/experiments"),
-        figures=list(zip(headline.columns, headline.rows[0], strict=True)),
-        actions=actions,
+        figures=figures,
+        actions=_actions(connection, name, latest),
     )
 
 
+def _actions(connection: Connection, name: str, run_ids: list[str]) -> list[Cell]:
+    actions = [Cell("Search its runs", address("/", experiment=name))]
+    if 1 < len(run_ids) <= RUNS_COMPARED:
+        actions.append(Cell("Compare them", address("/compare", run=run_ids)))
+    query = "select 1 from schedule_comparison where experiment = ? limit 1"
+    if fetch_column(connection, query, [name]):
+        actions.append(Cell("Rank its schedules", address("/schedules", experiment=name)))
+    return actions
+
+
 def _results_of(runs: list[Row]) -> list[Field]:
-    """Those that say most about a change of parameters come first."""
-    known = [key for key in RESULTS if any(run.get(key) is not None for run in runs)]
-    paces = [Field(key) for key in ("mean_epoch_s", "median_step_s") if key in known]
+    """The results that these runs have. The first is the likeliest to be what they compete on."""
     metrics = telling_fields(runs, METRIC)
-    return list(dict.fromkeys([*paces, *metrics[:1], *map(Field, known), *metrics]))
+    leading = [one for one in metrics[:1] if is_main_metric(one.name)]
+    leading += [Field("mean_epoch_s"), Field("median_step_s"), *metrics[:1]]
+
+    def having(field: Field) -> int:
+        return sum(run.get(field.key) is not None for run in runs)
+
+    most = max(map(having, leading))
+    leading.sort(key=lambda one: 2 * having(one) <= most)
+    return list(filter(having, dict.fromkeys([*leading, *map(Field, RESULTS), *metrics])))
+
+
+def _best(connection: Connection, search: Search) -> Row | None:
+    """Only a finished run can be the best: a crash is quick and cheap."""
+    values, bound = Field(search.sort).query()
+    query = f"""
+        select run_id from runs join ({values}) using (run_id)
+        where experiment = ? and status = 'finished' and isfinite(value)
+        order by origin = 'simulated', value {"desc" if search.descending else "asc"}, run
+        limit 1"""
+    found = fetch_column(connection, query, [*bound, search.experiment])
+    return with_results(connection, runs_with_ids(connection, found))[0] if found else None
 
 
 def _results_section(
-    runs: list[Row], parameters: list[Field], results: list[Field], arguments: Arguments, total: int
+    runs: list[Row], results: list[Field], search: Search, best: Row | None, arguments: Arguments
 ) -> Section:
-    title = "Results against parameters"
-    across = [*parameters, Field("version"), Field("instance_type"), Field("ranks")]
-    across = [one for one in across if any(run.get(one.key) is not None for run in runs)]
-    across.sort(key=lambda one: len({repr(run.get(one.key)) for run in runs}) == 1)
-    if not results:
-        return Section(title, [Empty("These runs have no results yet.", "tracker ingest PATH")])
-    x = next((one for one in across if one.key == arguments.get("x")), across[0])
-    y = next((one for one in results if one.key == arguments.get("y")), None)
-    y = y or max(results[:3], key=lambda one: len(_points(runs, x, one)))
+    def values(field: Field) -> set[str]:
+        return {repr(run.get(field.key)) for run in runs}
+
+    across = [*telling_fields(runs, PARAMETER), *map(Field, ("version", "instance_type", "ranks"))]
+    across = [one for one in across if values(one) != {"None"}]
+    across.sort(key=lambda one: len(values(one) - {"None"}) == 1)
+    x, y = (
+        next((one for one in across if one.key == arguments.get("x")), across[0]),
+        Field(search.sort),
+    )
+    others = {one.key: one for one in across if one != x and len(values(one)) > 1}
+    colour = others.get(arguments.get("colour", next(iter(others), "")))
+    figure, notes = results_figure(runs, x, y, colour, best)
     block: Block = Empty(f"No run has both {x.label} and {y.label}.")
-    if points := _points(runs, x, y):
-        block = Chart(results_figure(points, x.label, y.label, y.key * (y.key in RESULTS)))
-    note = f"The latest {len(runs):,} of {total:,} runs. " * (total > len(runs))
+    if figure:
+        block = Chart(figure, note=joined(*notes))
+    colours = {"": "nothing"} | {key: one.label for key, one in others.items()}
+    goals = {"": "guess from the name", "lowest": "lowest", "highest": "highest"}
     choices = [
         Choice("Result", "y", {one.key: one.label for one in results}, y.key),
-        Choice("against", "x", {one.key: one.label for one in across}, x.key),
+        Choice("Best", "best", goals, arguments.get("best", "")),
+        Choice("Against", "x", {one.key: one.label for one in across}, x.key),
+        Choice("Colour", "colour", colours, colour.key if colour else ""),
     ]
-    return Section(title, [block], f"{note}Each point is a run.", choices)
+    return Section("Results against parameters", [block], "Each point is a run.", choices)
 
 
-def _points(runs: list[Row], x: Field, y: Field) -> list[Point]:
-    return [
-        Point(
-            run[x.key],
-            run[y.key],
-            f"version {run['version']}" + ", simulated" * (run["origin"] == "simulated"),
-            [run["run"], *(f"{one.label}: {one.cell(run[one.key]).text}" for one in (x, y))],
-            run_address(run["run_id"]),
-        )
-        for run in sorted(runs, key=lambda run: run["version"])
-        if run.get(x.key) is not None and run.get(y.key) is not None and math.isfinite(run[y.key])
-    ]
-
-
-def _runs_section(runs: list[Row], telling: list[Field]) -> Section:
-    latest = runs[:RUNS_LISTED]
-    fields = [
-        Field("run"),
-        *[Field("version")] * any(r["version"] for r in latest),
-        Field("status"),
-    ]
-    fields += [one for one in telling if any(run.get(one.key) is not None for run in latest)]
-    rows = [[run_field(run, one) for one in fields] for run in latest]
-    title = "Runs" if len(runs) <= RUNS_LISTED else f"The latest {RUNS_LISTED} runs"
-    return Section(title, [Grid([one.label for one in fields], rows)])
-
-
-def _versions(connection: Connection, name: str) -> list[Block]:
-    versions = fetch_rows(connection, _VERSIONS, [name, VERSIONS_SHOWN + 1])
-    if not versions:
-        message = "These runs came without a spec, so they have no versions. These make them:"
-        return [Empty(message, "tracker sweep SPEC\ntracker plan SPEC")]
-    rows = []
-    for version, earlier in itertools.zip_longest(versions[:VERSIONS_SHOWN], versions[1:]):
-        about = [cell(version[column], column) for column in ("version", "created_at", "runs")]
-        for change in _changes(earlier, version):
-            rows.append([*about, *map(Cell, change)])
-            about = [Cell("")] * len(about)
-    note = f"The latest {VERSIONS_SHOWN} versions." * (len(versions) > VERSIONS_SHOWN)
-    spec = json.dumps(json.loads(versions[0]["spec"]), indent=2, ensure_ascii=False)
-    return [
-        Grid(["Version", "Created", "Runs", "Changed", "From", "To"], rows, note=note),
-        Listing(spec, f"The spec of version {versions[0]['version']}"),
-    ]
-
-
-def _changes(earlier: Row | None, version: Row) -> list[list[str]]:
-    if earlier is None:
-        return [["the first version", "", ""]]
-    changes = differences(json.loads(earlier["spec"]), json.loads(version["spec"]))
-    rows = [[exact(value).text for value in change] for change in changes[:CHANGES_SHOWN]]
-    if more := len(changes) - len(rows):
-        rows.append([f"{more:,} more, which `tracker diff` lists", "", ""])
-    return rows or [["nothing", "", ""]]
+def _runs_section(
+    connection: Connection, runs: list[Row], search: Search, best: Row | None, arguments: Arguments
+) -> Section:
+    """`search` puts the best first, unless the address asks for another order."""
+    telling = [*telling_fields(runs, PARAMETER)[:4], Field(search.sort), *_results_of(runs)[:5]]
+    if sort := arguments.get("sort"):
+        search = replace(search, sort=sort, descending=arguments.get("order") != "asc")
+    leading = ["run", *["version"] * any(run["version"] for run in runs), "status"]
+    kept = {name: arguments.get(name) for name in _KEPT_IN_LINKS}
+    run_ids = find_runs(connection, search).run_ids
+    table = run_table(
+        connection,
+        search,
+        run_ids,
+        integer(arguments, "page"),
+        columns=lambda _: [*map(Field, leading), *telling, Field(search.sort)],
+        link=lambda changes: address("/experiment", **kept | changes) + "#runs-section",
+        best_id=best["run_id"] if best else None,
+    )
+    return Section("Runs", [table], f"All {counted(len(run_ids), 'run')}." * (len(run_ids) > 1))

@@ -1,9 +1,8 @@
 """One run: findings, timeline, where the time went, curves, and what it was made from."""
 
-import json
-
 from tracker.records import Row
 from tracker.reports.findings import findings
+from tracker.reports.parameters import parameters_of
 from tracker.results import counted
 from tracker.store.connections import Connection, fetch_column, fetch_rows
 from tracker.web.addresses import Arguments, NotFoundError, address, integer, run_address
@@ -18,15 +17,27 @@ from tracker.web.blocks import (
     Pairs,
     Section,
     Sentences,
+    left_out,
 )
-from tracker.web.cells import cell, exact, experiment_cell, grid, heading, machines
+from tracker.web.cells import (
+    GUESSED_START,
+    cell,
+    exact,
+    experiment_cell,
+    grid,
+    heading,
+    machines,
+    started_cell,
+)
 from tracker.web.charts import style
 from tracker.web.charts.bars import stacked_times
-from tracker.web.pages.curves import metrics_section, monitors_section, pace_section
+from tracker.web.pages.curves import metrics_section, pace_section
+from tracker.web.pages.monitors import monitors_section
 from tracker.web.pages.timelines import RANKS_SHOWN, Timeline
 
 ROWS_SHOWN = 200
 STEPS_OFFERED = 500
+SLOWEST_STEPS_OFFERED = 20
 OPERATIONS_SHOWN = 15
 # A longer list starts folded.
 OPEN_ROWS = 24
@@ -66,13 +77,17 @@ def run_page(connection: Connection, run_id: str, arguments: Arguments) -> Page:
         ],
         parent=experiment_cell(run),
         figures=_headline(run),
+        note=GUESSED_START * (run["started_at_source"] == "file time"),
         actions=_actions(connection, run, has_trace=bool(ranks)),
     )
 
 
 def _headline(run: Row) -> list[tuple[str, Cell]]:
     columns = ("status", "started_at", "duration_s", "ranks", "machines", "cost_usd")
-    values = run | {"machines": machines(run)}
+    values = run | {
+        "machines": machines(run),
+        "started_at": run["started_at"] and started_cell(run),
+    }
     if run["origin"] == "simulated":
         values |= {"status": "simulated", "started_at": None}
     return [(heading(c), cell(values[c], c)) for c in columns if values[c] is not None]
@@ -99,25 +114,45 @@ def _actions(connection: Connection, run: Row, *, has_trace: bool) -> list[Cell]
 def _trace_sections(
     connection: Connection, run_id: str, ranks: list[int], arguments: Arguments
 ) -> list[Section]:
-    timeline = Timeline([run_id], integer(arguments, "step"), integer(arguments, "rank") or 0)
-    query = "select step from steps where run_id = ? and end_ns > start_ns order by step limit ?"
-    steps = fetch_column(connection, query, [run_id, STEPS_OFFERED])
-    choices = []
-    if len(steps) > 1:
-        options = {"": "the whole run"} | {str(step): f"step {step}" for step in steps}
-        choices.append(Choice("Show", "step", options, arguments.get("step", "")))
+    timeline = Timeline([run_id], integer(arguments, "step"), integer(arguments, "rank"))
+    choices, note = _step_choices(connection, run_id, timeline.step)
     if len(ranks) > RANKS_SHOWN:
         groups = [ranks[i : i + RANKS_SHOWN] for i in range(0, len(ranks), RANKS_SHOWN)]
-        options = {str(group[0]): f"{group[0]} to {group[-1]}" for group in groups}
-        choices.append(Choice("Ranks", "rank", options, str(timeline.first_rank)))
-    note = f"Drawn for {RANKS_SHOWN} of {len(ranks):,} ranks." * (len(ranks) > RANKS_SHOWN)
+        options = {"": "stragglers first"} | {str(g[0]): f"{g[0]} to {g[-1]}" for g in groups}
+        choices.append(Choice("Ranks", "rank", options, arguments.get("rank", "")))
+    shown = list(timeline.ranks(connection, run_id))
     return [
         Section("Timeline", [timeline.chart(connection)], note, choices),
-        Section("Where the time went", _time_spent(connection, run_id, timeline.first_rank)),
+        Section(
+            "Where the time went",
+            _time_spent(connection, run_id, shown),
+            left_out(len(shown), len(ranks), "ranks", "the timeline's"),
+        ),
     ]
 
 
-def _time_spent(connection: Connection, run_id: str, first_rank: int) -> list[Block]:
+def _step_choices(
+    connection: Connection, run_id: str, step: int | None
+) -> tuple[list[Choice], str]:
+    query = "select step from steps where run_id = ? and end_ns > start_ns order by duration_s desc"
+    slowest_first = fetch_column(connection, query, [run_id])
+    if len(slowest_first) < 2:
+        return [], ""
+    chosen, steps = "" if step is None else str(step), sorted(slowest_first)
+    options = {"": "the whole run"}
+    if len(steps) <= STEPS_OFFERED:
+        return [Choice("Show", "step", options | {str(n): f"step {n}" for n in steps}, chosen)], ""
+    options |= {str(n): f"step {n} (slow)" for n in slowest_first[:SLOWEST_STEPS_OFFERED]}
+    if chosen not in options:
+        options[chosen] = f"step {chosen}"
+    note = (
+        f"The menu has the slowest {SLOWEST_STEPS_OFFERED} of {len(steps):,} steps. "
+        f"Type any from {steps[0]} to {steps[-1]}."
+    )
+    return [Choice("Show", "step", options, chosen), Choice("or step", "step", {}, chosen)], note
+
+
+def _time_spent(connection: Connection, run_id: str, shown: list[int]) -> list[Block]:
     ranks = fetch_rows(
         connection,
         """select
@@ -126,12 +161,13 @@ def _time_spent(connection: Connection, run_id: str, first_rank: int) -> list[Bl
                 as other_work_s
         from rank_utilisation
         join (select rank, host, stage, clock_offset_s from ranks where run_id = $1) using (rank)
-        where run_id = $1 and rank >= $2 order by rank limit $3""",
-        [run_id, first_rank, RANKS_SHOWN],
+        where run_id = $1 and list_contains($2::bigint[], rank) order by rank""",
+        [run_id, shown],
     )
     if not ranks:
         return []
-    query = "from operations where run_id = ? order by is_work desc, total_s desc limit ?"
+    query = "select *, count(*) over () as total from operations where run_id = ? "
+    query += "order by is_work desc, total_s desc limit ?"
     operations = fetch_rows(connection, query, [run_id, OPERATIONS_SHOWN])
     note = "This trace has no device work, so host operations are counted."
     return [
@@ -150,13 +186,16 @@ def _time_spent(connection: Connection, run_id: str, first_rank: int) -> list[Bl
             operations,
             "name kind phase calls total_s mean_s longest_s work_fraction",
             title="The largest operations",
+            note=left_out(len(operations), operations[0]["total"], "operations")
+            if operations
+            else "",
             is_folded=True,
         ),
     ]
 
 
 def _parameters(run: Row) -> list[Block]:
-    params = [(name, exact(value)) for name, value in json.loads(run["params"] or "{}").items()]
+    params = [(name, exact(value)) for name, value in parameters_of(run["params"]).items()]
     details = [(heading(c), cell(run[c], c)) for c in _DETAILS.split() if run[c] not in (None, [])]
     blocks: list[Block] = []
     if len(params) > OPEN_ROWS:
@@ -188,7 +227,7 @@ def _sources(connection: Connection, run: Row) -> list[Block]:
                 sources,
                 "path format status size_bytes message",
                 title=counted(total, "file") * is_folded,
-                note=f"The first {ROWS_SHOWN} of {total:,}." * (total > ROWS_SHOWN),
+                note=left_out(ROWS_SHOWN, total, "files"),
                 is_folded=is_folded,
             )
         )

@@ -1,27 +1,35 @@
 """The list of runs, with its search, its order and its ticks all in the address."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from tracker.errors import UsageError
 from tracker.records import Row
 from tracker.store.connections import Connection, fetch_column
 from tracker.web.addresses import Arguments, address, integer
-from tracker.web.blocks import Cell, Choice, Empty
-from tracker.web.cells import cell, experiment_cell, machines, run_cell
+from tracker.web.blocks import Cell, Choice, Empty, Heading, RunTable
+from tracker.web.cells import (
+    GUESSED_START,
+    cell,
+    experiment_cell,
+    machines,
+    run_cell,
+    started_cell,
+)
 from tracker.web.fields import (
     COLUMNS,
     METRIC,
     PARAMETER,
     Field,
-    parameter_fields,
+    known_fields,
     telling_fields,
     with_results,
 )
-from tracker.web.search import PAGE_RUNS, Found, Search, find_runs
+from tracker.web.search import Search, find_runs, runs_with_ids
 
+PAGE_RUNS = 50
 NO_RUNS = Empty(
-    "There are no runs yet. Ingest your traces and logs, or fill the warehouse with examples:",
+    "This warehouse has no runs yet. Ingest your traces and logs, or fill it with examples:",
     "tracker ingest PATH\ntracker demo",
 )
 _ALWAYS = ("run", "experiment", "status", "started_at")
@@ -34,73 +42,90 @@ _IF_KNOWN = (
     "mean_epoch_s",
 )
 _PARAMETERS_SHOWN, _METRICS_SHOWN = 3, 1
-_KEPT_IN_LINKS = ("q", "experiment", "status", "origin", "sort", "order")
-
-
-@dataclass(frozen=True)
-class Heading:
-    label: str
-    link: str
-    # "ascending", "descending" or nothing.
-    order: str
-    is_number: bool
 
 
 @dataclass
 class RunList:
-    search: Search
+    text: str
     choices: list[Choice]
-    ticked: Sequence[str]
-    headings: list[Heading] = field(default_factory=list)
-    rows: dict[str, list[Cell]] = field(default_factory=dict)
-    position: str = ""
-    pager: list[Cell] = field(default_factory=list)
-    empty: Empty | None = None
+    block: RunTable | Empty
 
 
-def runs_page(connection: Connection, arguments: Arguments, ticked: Sequence[str] = ()) -> RunList:
-    search = Search(
-        text=arguments.get("q", ""),
-        experiment=arguments.get("experiment", ""),
-        status=arguments.get("status", ""),
-        origin=arguments.get("origin", ""),
-        sort=arguments.get("sort") or Search.sort,
-        descending=arguments.get("order") != "asc",
-        page=integer(arguments, "page") or 1,
-    )
+def runs_page(connection: Connection, arguments: Arguments) -> RunList:
+    search, page = Search.of(arguments), integer(arguments, "page")
     experiments = fetch_column(connection, "select distinct experiment from runs order by all")
-    metrics = fetch_column(connection, "select distinct name from metric_summary order by all")
-    known = [*parameter_fields(connection), *(Field(METRIC + name) for name in metrics)]
-    listing = RunList(search, _choices(search, experiments, known), ticked)
+    known = known_fields(connection)
+    choices = _choices(search, experiments, known)
     try:
         found = find_runs(connection, search, known)
     except UsageError as error:
-        listing.empty = Empty(str(error))
-        return listing
-    if not found.runs:
-        listing.empty = Empty("No run fits this search.") if experiments else NO_RUNS
-        return listing
-
-    runs = with_results(connection, found.runs)
-    fields = _columns(runs, [Field(search.sort), *found.compared])
-    kept = {name: arguments.get(name) for name in _KEPT_IN_LINKS}
-    listing.rows = {run["run_id"]: [run_field(run, one) for one in fields] for run in runs}
-    for index, one in enumerate(fields):
-        is_number = any(row[index].is_number for row in listing.rows.values())
-        listing.headings.append(_heading(one, search, kept, is_number))
-    first = (found.page - 1) * PAGE_RUNS + 1
-    listing.position = f"{first:,} to {first + len(runs) - 1:,} of {found.total:,}"
-    listing.pager = _pager(found, kept)
-    return listing
+        return RunList(search.text, choices, Empty(str(error)))
+    if not found.run_ids:
+        nothing = Empty("No run fits this search.") if experiments else NO_RUNS
+        return RunList(search.text, choices, nothing)
+    table = run_table(
+        connection,
+        search,
+        found.run_ids,
+        page,
+        columns=lambda runs: _columns(runs, [Field(search.sort), *found.compared]),
+        link=lambda changes: address("/", **search.arguments() | changes),
+    )
+    return RunList(search.text, choices, table)
 
 
-def run_field(run: Row, shown: Field) -> Cell:
-    """`run` has its results."""
+def run_table(
+    connection: Connection,
+    search: Search,
+    run_ids: Sequence[str],
+    page: int | None,
+    *,
+    columns: Callable[[list[Row]], list[Field]],
+    link: Callable[[Row], str],
+    best_id: str | None = None,
+) -> RunTable:
+    """One page of what a search found.
+
+    `columns` picks the fields for that page's runs, and `link` gives the address with some of
+    `sort`, `order` and `page` changed.
+    """
+    last_page = -(-len(run_ids) // PAGE_RUNS)
+    page = max(min(page or 1, last_page), 1)
+    first = (page - 1) * PAGE_RUNS
+    runs = with_results(connection, runs_with_ids(connection, [*run_ids[first:][:PAGE_RUNS]]))
+    fields = list(dict.fromkeys(columns(runs)))
+    rows = {run["run_id"]: [_run_field(run, one) for one in fields] for run in runs}
+    if best_id in rows:
+        rows[best_id][0] = replace(rows[best_id][0], mark="best")
+
+    def heading(index: int, shown: Field) -> Heading:
+        order = ("descending" if search.descending else "ascending") * (shown.key == search.sort)
+        turned = link({"sort": shown.key, "order": "desc" if order == "ascending" else "asc"})
+        return Heading(shown.label, turned, order, any(r[index].is_number for r in rows.values()))
+
+    steps = {"First": 1, "Previous": page - 1, "Next": page + 1, "Last": last_page}
+    return RunTable(
+        [heading(*numbered) for numbered in enumerate(fields)],
+        rows,
+        position=f"{first + 1:,} to {first + len(runs):,} of {len(run_ids):,}",
+        pager=[
+            Cell(label, link({"page": number}))
+            for label, number in steps.items()
+            if 1 <= number <= last_page and number != page
+        ],
+        overlay=address("/overlay", **search.arguments()),
+        note=GUESSED_START * any(one.doubt for row in rows.values() for one in row),
+    )
+
+
+def _run_field(run: Row, shown: Field) -> Cell:
     match shown.key:
         case "run":
             return run_cell(run)
         case "experiment":
             return experiment_cell(run)
+        case "started_at":
+            return started_cell(run)
         case "instance_type":
             return cell(machines(run))
         case "status" if run["origin"] == "simulated":
@@ -117,7 +142,7 @@ def _columns(runs: list[Row], asked_for: list[Field]) -> list[Field]:
         *(one.key for one in _common(runs, METRIC)[:_METRICS_SHOWN]),
         *(one.key for one in _common(runs, PARAMETER)[:_PARAMETERS_SHOWN]),
     ]
-    return [Field(key) for key in dict.fromkeys(keys)]
+    return list(map(Field, keys))
 
 
 def _common(runs: list[Row], prefix: str) -> list[Field]:
@@ -125,32 +150,15 @@ def _common(runs: list[Row], prefix: str) -> list[Field]:
 
     def is_worth_room(key: str) -> bool:
         values = [repr(run[key]) for run in runs if key in run]
-        return 2 * len(values) > len(runs) and len(set(values)) > 1
+        return 2 * len(values) > len(runs) and (len(set(values)) > 1 or prefix == METRIC)
 
     return [one for one in telling_fields(runs, prefix) if is_worth_room(one.key)]
-
-
-def _heading(shown: Field, search: Search, kept: Row, is_number: bool) -> Heading:
-    order = ("descending" if search.descending else "ascending") * (shown.key == search.sort)
-    link = address(
-        "/", **kept | {"sort": shown.key, "order": "desc" if order == "ascending" else "asc"}
-    )
-    return Heading(shown.label, link, order, is_number)
-
-
-def _pager(found: Found, kept: Row) -> list[Cell]:
-    steps = {"First": 1, "Previous": found.page - 1, "Next": found.page + 1, "Last": found.pages}
-    return [
-        Cell(label, address("/", **kept, page=page))
-        for label, page in steps.items()
-        if 1 <= page <= found.pages and page != found.page
-    ]
 
 
 def _choices(search: Search, experiments: list[str], known: list[Field]) -> list[Choice]:
     filters = {
         "experiment": experiments,
-        "status": ["finished", "running", "failed", "incomplete"],
+        "status": ["finished", "running", "failed", "incomplete", "simulated"],
         "origin": ["measured", "simulated"],
     }
     sorts = {key: Field(key).label for key in COLUMNS}

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tracker.records import Row
-from tracker.store.connections import Connection, fetch_rows
+from tracker.store.connections import Connection, fetch_column, fetch_rows
 from tracker.web.addresses import NotFoundError, address
-from tracker.web.blocks import Chart, Figure
+from tracker.web.blocks import Chart, Figure, joined
 from tracker.web.charts.timeline import Strip, timeline_figure
 from tracker.web.pages.names import distinct_names
 from tracker.web.search import runs_with_ids
@@ -15,6 +15,7 @@ RANKS_SHOWN = 32
 # A browser draws this many bars in a moment.
 BARS_SHOWN = 6000
 
+_BARS = "from _timeline_of(?, ?::bigint, ?::bigint, ?::integer[], ?) order by length_ns desc"
 _TRACED_STEPS = "select step, start_ns, end_ns from steps where run_id = ? and end_ns > start_ns"
 _TYPICAL_STEP = f"""{_TRACED_STEPS}
     qualify row_number() over (order by duration_s, step) = (count(*) over () + 1) // 2"""
@@ -35,10 +36,18 @@ class Timeline:
     run_ids: Sequence[str]
     # For one run. Without it, the whole run is drawn.
     step: int | None = None
-    first_rank: int = 0
+    # Without it, stragglers are drawn, and then the first ranks.
+    first_rank: int | None = None
 
     def chart(self, connection: Connection, note: str = "") -> Chart:
         source = address("/timeline", run=self.run_ids, step=self.step, rank=self.first_rank)
+        query = """select max(ranks) from (select count(*) as ranks from ranks
+            where run_id in (select unnest(?::varchar[])) group by run_id)"""
+        (most,) = fetch_column(connection, query, [list(self.run_ids)])
+        if (most or 0) > RANKS_SHOWN:
+            first = ", stragglers first" * (self.first_rank is None)
+            note = joined(note, f"Showing at most {RANKS_SHOWN} of {most:,} ranks{first}.")
+        note = joined(note, "Drag to zoom; double-click to go back.")
         return Chart(self.figure(connection), note=note, source=source)
 
     def figure(self, connection: Connection, zoom: tuple[int, int] | None = None) -> Figure:
@@ -57,16 +66,16 @@ class Timeline:
             from_ns, to_ns = zoom or (0, max(s["end_ns"] - s["start_ns"] for s in stretches))
         strips = []
         for index, run in enumerate(runs):
-            zero_ns, ranks = zeros[index], self._ranks(connection, run["run_id"])
+            zero_ns, ranks = zeros[index], self.ranks(connection, run["run_id"])
             end_ns = (
                 zero_ns + to_ns if is_alone else min(zero_ns + to_ns, stretches[index]["end_ns"])
             )
             bars = fetch_rows(
                 connection,
-                "from _timeline_of(?, ?::bigint, ?::bigint, ?, ?, ?) order by length_ns desc",
+                _BARS,
                 [
                     *(run["run_id"], zero_ns + from_ns, end_ns),
-                    *(self.first_rank, max(ranks, default=-1), BARS_SHOWN // min(len(runs), 3)),
+                    *(list(ranks), BARS_SHOWN // min(len(runs), 3)),
                 ],
             )
             strips.append(Strip(titles[index], ranks, bars, zero_ns))
@@ -81,9 +90,15 @@ class Timeline:
             raise NotFoundError(f"This run's trace has no step {self.step}.")
         return found[0]["start_ns"], found[0]["end_ns"]
 
-    def _ranks(self, connection: Connection, run_id: str) -> dict[int, str]:
-        query = "select rank, stage from ranks where run_id = ? and rank >= ? order by rank limit ?"
-        ranks = connection.execute(query, [run_id, self.first_rank, RANKS_SHOWN]).fetchall()
+    def ranks(self, connection: Connection, run_id: str) -> dict[int, str]:
+        """The ranks that are drawn, with their labels."""
+        query = "select rank, stage from ranks where run_id = ? and rank >= ? order by rank"
+        ranks = connection.execute(query, [run_id, self.first_rank or 0]).fetchall()
+        if len(ranks) > RANKS_SHOWN and self.first_rank is None:
+            query = "select rank, slowdown from stragglers where run_id = ?"
+            slowdowns = dict(connection.execute(query, [run_id]).fetchall())
+            ranks.sort(key=lambda pair: -slowdowns.get(pair[0], 0))
+        ranks = sorted(ranks[:RANKS_SHOWN])
         if all(stage in (None, rank) for rank, stage in ranks):
             return {rank: f"rank {rank}" for rank, _ in ranks}
         return {

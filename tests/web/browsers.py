@@ -1,0 +1,213 @@
+"""The browsers that tests drive: Chromium through Playwright, and Firefox over WebDriver BiDi.
+
+Both are the system's own, and can look up no name. Playwright drives only its own build of Firefox.
+"""
+
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import threading
+import time
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
+from urllib.parse import urljoin
+
+import pytest
+from playwright.sync_api import Error, expect, sync_playwright
+from websockets.sync.client import connect
+
+from tracker.web.server import listen
+
+PATIENCE_S = 60
+CHROMIUM_OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+FIREFOX_OFFLINE = {
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+    "network.trr.mode": 5,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "datareporting.policy.dataSubmissionEnabled": False,
+}
+
+
+@contextmanager
+def serving(open_store, token=None):
+    server, url = listen(open_store, 0, token=token)
+    threading.Thread(target=server.run, daemon=True).start()
+    try:
+        yield url
+    finally:
+        server.trigger.pull_trigger(server.close)
+
+
+@contextmanager
+def chromium():
+    program = _program("chromium", "chromium-browser")
+    expect.set_options(timeout=PATIENCE_S * 1000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=CHROMIUM_OFFLINE)
+        page, faults = browser.new_page(), []
+        own = ("http://127.0.0.1:", "file:", "data:", "blob:")
+        page.set_default_timeout(PATIENCE_S * 1000)
+        page.on("console", lambda m: m.type == "error" and faults.append(m.text))
+        page.on("pageerror", faults.append)
+        page.on("request", lambda r: r.url.startswith(own) or faults.append(r.url))
+        yield SimpleNamespace(page=page, faults=faults, goto=page.goto)
+
+
+@contextmanager
+def firefox(profile):
+    program = _program("firefox-esr", "firefox")
+    prefs = [f"user_pref({json.dumps(k)}, {json.dumps(v)});" for k, v in FIREFOX_OFFLINE.items()]
+    (profile / "user.js").write_text("\n".join(prefs))
+    command = [program, "--headless", "--no-remote", "--profile", profile]
+    with subprocess.Popen(
+        [*command, "--remote-debugging-port", "0"],
+        env=os.environ | {"HOME": str(profile)},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    ) as process:
+        try:
+            announced = profile / "WebDriverBiDiServer.json"
+            port = json.loads(eventually(lambda: announced.exists() and announced.read_text()))
+            with connect(f"ws://127.0.0.1:{port['ws_port']}/session", proxy=None) as socket:
+                page = FirefoxPage(socket)
+                yield SimpleNamespace(page=page, faults=page.faults, goto=page.goto)
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def visiting(tab, site):
+    """The tab's page, with paths taken from `site`. It fails on any error in the console."""
+    tab.faults.clear()
+    tab.page.goto = lambda path: tab.goto(urljoin(site, path))
+    try:
+        yield tab.page
+    finally:
+        tab.goto("about:blank")
+    assert tab.faults == []
+
+
+class FirefoxPage:
+    """The methods of Playwright's Page that the tests of both browsers use."""
+
+    def __init__(self, socket):
+        self._socket, self._ids, self.faults, self.mouse = socket, itertools.count(), [], self
+        self._send("session.new", capabilities={})
+        self._send("session.subscribe", events=["log.entryAdded"])
+        self._tab = {"context": self._send("browsingContext.create", type="tab")["context"]}
+        size = {"width": 1280, "height": 720}
+        self._send("browsingContext.setViewport", viewport=size, **self._tab)
+
+    def goto(self, url):
+        self._send("browsingContext.navigate", url=url, wait="complete", **self._tab)
+
+    def evaluate(self, expression):
+        answer = self._send(
+            "script.evaluate",
+            expression=f"JSON.stringify([(0, {expression})])",
+            target=self._tab,
+            awaitPromise=False,
+        )
+        if answer["type"] == "exception":
+            raise Error(answer["exceptionDetails"]["text"])
+        return json.loads(answer["result"]["value"])[0]
+
+    def move(self, x, y, steps=1):
+        self._point(type="pointerMove", x=round(x), y=round(y), duration=50 * steps)
+
+    def down(self):
+        self._point(type="pointerDown", button=0)
+
+    def up(self):
+        self._point(type="pointerUp", button=0)
+
+    def _point(self, **action):
+        mouse = {"type": "pointer", "id": "mouse", "actions": [action]}
+        self._send("input.performActions", actions=[mouse], **self._tab)
+
+    def _send(self, method, **params):
+        id_ = next(self._ids)
+        self._socket.send(json.dumps({"id": id_, "method": method, "params": params}))
+        while (message := json.loads(self._socket.recv(PATIENCE_S))).get("id") != id_:
+            if message.get("params", {}).get("level") == "error":
+                self.faults.append(message["params"]["text"])
+        if message["type"] == "error":
+            raise Error(message["message"])
+        return message["result"]
+
+
+def eventually(ask):
+    """The first true answer. A page that is being left raises errors, which count as false."""
+    deadline = time.monotonic() + PATIENCE_S
+    while time.monotonic() < deadline:
+        with suppress(Error):
+            if answer := ask():
+                return answer
+        time.sleep(0.1)
+    return ask() or pytest.fail(f"It did not happen in {PATIENCE_S} s.")
+
+
+def until(page, expression):
+    return eventually(lambda: page.evaluate(expression))
+
+
+def shows(page, text):
+    return until(page, f"document.body.innerText.includes({json.dumps(text)})")
+
+
+def chart(name):
+    """JavaScript for the chart with this title, whose `data` and `layout` are what it shows."""
+    return f"document.querySelector('.chart[data-name={json.dumps(name)}]')"
+
+
+def figure(page, name):
+    until(page, "'drawn' in document.body.dataset")
+    return page.evaluate(f"({{data: {chart(name)}.data, layout: {chart(name)}.layout}})")
+
+
+def choose(page, name, value):
+    """Set a menu or a box, and wait for the page that it leads to."""
+    control = f"document.querySelector('main [name={name}]')"
+    page.evaluate(f"({control}.value = {json.dumps(value)}, document.body.dataset.left = '')")
+    if name == "q":
+        page.evaluate(f"setTimeout(() => {control}.form.requestSubmit())")
+    else:
+        change = "new Event('change', {bubbles: true})"
+        page.evaluate(f"setTimeout(() => {control}.dispatchEvent({change}))")
+    until(page, "document.readyState == 'complete' && !('left' in document.body.dataset)")
+
+
+def drag(page, name, start, end):
+    """Zoom a chart to the stretch between two shares of its width."""
+    until(page, "'drawn' in document.body.dataset")
+    page.evaluate(f"{chart(name)}.scrollIntoView({{block: 'center'}})")
+    box = page.evaluate(
+        f"{chart(name)}.querySelector('.nsewdrag').getBoundingClientRect().toJSON()"
+    )
+    page.mouse.move(box["x"] + start * box["width"], box["y"] + 30)
+    page.mouse.down()
+    page.mouse.move(box["x"] + end * box["width"], box["y"] + 30, steps=4)
+    page.mouse.up()
+
+
+def drawn(page):
+    page.locator("body[data-drawn]").wait_for()
+    charts = page.locator(".chart")
+    assert charts.count() == page.locator(".chart.js-plotly-plot").count()
+    return charts
+
+
+def _program(*names):
+    if program := next(filter(None, map(shutil.which, names)), None):
+        return program
+    give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    return give_up(f"{names[0]} is not on PATH. On Debian: apt-get install {names[0]}")
