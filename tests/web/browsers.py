@@ -183,7 +183,8 @@ def choose(page, name, value):
     else:
         change = "new Event('change', {bubbles: true})"
         page.evaluate(f"setTimeout(() => {control}.dispatchEvent({change}))")
-    until(page, "document.readyState == 'complete' && !('left' in document.body.dataset)")
+    is_new = "document.readyState == 'complete' && !('left' in document.body.dataset)"
+    until(page, f"{is_new} && !!document.querySelector('main')")
 
 
 def drag(page, name, start, end):

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from tracker.records import Row
 from tracker.reports import units
-from tracker.reports.findings import findings
+from tracker.reports.findings import causes
 from tracker.reports.metrics import metric_order
 from tracker.reports.parameters import differing_parameters
 from tracker.reports.ranking import best_first, ranking
 from tracker.reports.report import Report
 from tracker.results import Table
-from tracker.store.connections import Connection, fetch_rows, fetch_table
+from tracker.store.connections import Connection, fetch_column, fetch_rows, fetch_table
 from tracker.store.literals import literal
 from tracker.store.refs import full_name
 
@@ -174,12 +174,17 @@ def _changes(runs: list[_Run]) -> list[str]:
 
 def _causes(connection: Connection, runs: list[_Run]) -> list[str]:
     """What holds each run up, in the words of `show`."""
-    return [
-        f"In {run.label}: {sentence}"
+    query = "select distinct run_id from ranks where run_id = any(?) and spans > 0"
+    measured = {
+        run.results["run_id"]: run.label
         for run in runs[:COLUMNS_AT_MOST]
-        if run.results["origin"] == "measured" and run.results["compute_fraction"] is not None
-        for sentence in findings(connection, run.results["run_id"])
-        if "its peers" in sentence
+        if run.results["origin"] == "measured"
+    }
+    traced = fetch_column(connection, query, [list(measured)]) if measured else []
+    return [
+        f"In {label}: {' '.join(sentences)}"
+        for run_id, label in measured.items()
+        if run_id in traced and (sentences := causes(connection, run_id))
     ]
 
 

@@ -15,6 +15,8 @@ _SECTIONS = {
     "Steps": "select steps, median_step_s, longest_step_s, bubble_fraction from step_summary",
     "Ranks": "select rank, window_s, compute_s, communication_s, idle_s, compute_fraction, "
     "overlap_fraction from rank_utilisation",
+    "Slowdowns": "select scope, item, slowdown, speedup, lost_usd, cause "
+    "from (from slowdowns where slowdown >= 1.01)",
     "Operations that take most time": "select name as operation, kind, phase, calls, total_s, "
     "work_fraction from operations",
     "Epochs": "select epoch, duration_s, cost_usd, gpu_busy_fraction, cpu_busy_fraction, "
@@ -25,7 +27,8 @@ _SECTIONS = {
     "Sources": "select name, format, status, message from sources",
 }
 _ORDER = {
-    "Operations that take most time": "is_work desc, total_s desc limit 8",
+    "Operations that take most time": "is_work desc, work_fraction desc, total_s desc limit 8",
+    "Slowdowns": "scope != 'run', slowdown desc",
     "Sources": "message is null, name",
 }
 _NOT_LISTED = ("params", "git_diff", "warnings", "tracker_version", "added_at", "made_by")

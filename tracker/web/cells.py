@@ -28,6 +28,7 @@ _UNITS: dict[str, Callable[[float], str]] = {
     "_fraction": units.percent,
     "_bytes": units.size,
     "_error": lambda error: f"{error:+.1%}",
+    "_slowdown": lambda ratio: f"{ratio:.2f}×",
     "_speedup": lambda ratio: f"{ratio:.2f}×",
 }
 # The cells show the unit, so a heading drops it.
@@ -38,6 +39,8 @@ _HEADINGS = {
     "guessed_runs": "With a guessed date",
     "unpriced_runs": "Without a price",
     "idle_usd": "Idle cost",
+    "lost_s": "Time lost a step",
+    "lost_usd": "Lost",
     "reported_pipeline_s": "Pipeline, as reported",
     "run_id": "Run ID",
     "s_per_microbatch": "Per microbatch",

@@ -76,7 +76,7 @@ def _is_number(value: Any) -> bool:
 def _x_axis(runs: list[Row], x: Field) -> tuple[Row, dict[str, float]]:
     """The axis, and each run's place on it."""
     axis = style.axis(style.label(x.label))
-    values = {run["run_id"]: run.get(x.key) for run in runs}
+    values: Row = {run["run_id"]: run.get(x.key) for run in runs}
     numbers = {run_id: value for run_id, value in values.items() if _is_number(value)}
     tried = sorted(set(numbers.values()))
     are_numbers = all(value is None or _is_number(value) for value in values.values())

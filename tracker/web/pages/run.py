@@ -17,6 +17,7 @@ from tracker.web.blocks import (
     Pairs,
     Section,
     Sentences,
+    joined,
     left_out,
 )
 from tracker.web.cells import (
@@ -39,6 +40,8 @@ ROWS_SHOWN = 200
 STEPS_OFFERED = 500
 SLOWEST_STEPS_OFFERED = 20
 OPERATIONS_SHOWN = 15
+SLOWDOWNS_SHOWN = 10
+NOTABLE_SLOWDOWN = 1.01
 # A longer list starts folded.
 OPEN_ROWS = 24
 
@@ -128,7 +131,25 @@ def _trace_sections(
             _time_spent(connection, run_id, shown),
             left_out(len(shown), len(ranks), "ranks", "the timeline's"),
         ),
+        _slowdowns(connection, run_id),
     ]
+
+
+def _slowdowns(connection: Connection, run_id: str) -> Section:
+    query = """
+        select *, count(*) over () as total from slowdowns where run_id = ? and slowdown >= ?
+        order by scope != 'run', cause is null, slowdown desc, scope, item limit ?"""
+    rows = fetch_rows(connection, query, [run_id, NOTABLE_SLOWDOWN, SLOWDOWNS_SHOWN])
+    if not rows:
+        return Section("Slowdowns", [])
+    for row in rows:
+        row["part"] = "the whole run" if row["item"] is None else f"{row['scope']} {row['item']}"
+    note = joined(
+        "Slowdown: a step's length if only this part were uneven, against even passes. "
+        "Speedup: what evening it out alone would gain.",
+        left_out(len(rows), rows[0]["total"], "parts", "the slowest"),
+    )
+    return Section("Slowdowns", [grid(rows, "part slowdown speedup lost_s lost_usd cause")], note)
 
 
 def _step_choices(
@@ -167,24 +188,27 @@ def _time_spent(connection: Connection, run_id: str, shown: list[int]) -> list[B
     if not ranks:
         return []
     query = "select *, count(*) over () as total from operations where run_id = ? "
-    query += "order by is_work desc, total_s desc limit ?"
+    query += "order by is_work desc, work_fraction desc, total_s desc limit ?"
     operations = fetch_rows(connection, query, [run_id, OPERATIONS_SHOWN])
     note = "This trace has no device work, so host operations are counted."
+    spent: Block = Empty("No rule knows this trace's work, so its time cannot be split up.")
+    if known := [rank for rank in ranks if rank["compute_s"] is not None]:
+        spent = Chart(
+            stacked_times([f"rank {rank['rank']}" for rank in known], known, _TIME_PARTS),
+            note=note * (known[0]["basis"] == "host"),
+        )
     return [
-        Chart(
-            stacked_times([f"rank {rank['rank']}" for rank in ranks], ranks, _TIME_PARTS),
-            note=note * (ranks[0]["basis"] == "host"),
-        ),
+        spent,
         grid(
             ranks,
             "rank stage host window_s compute_s communication_s idle_s compute_fraction "
-            "overlap_fraction clock_offset_s",
+            "overlap_fraction data_wait_fraction clock_offset_s",
             title="Each rank in numbers",
             is_folded=True,
         ),
         grid(
             operations,
-            "name kind phase calls total_s mean_s longest_s work_fraction",
+            "name kind phase calls total_s self_s mean_s longest_s work_fraction",
             title="The largest operations",
             note=left_out(len(operations), operations[0]["total"], "operations")
             if operations

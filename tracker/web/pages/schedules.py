@@ -82,7 +82,7 @@ _PARTS = {
     "drawn_s": ("pipeline", style.BLUE),
     "closing_s": ("gradient exchange and optimizer", style.GREEN),
 }
-_MAKERS = {"plan": "planned", "simulate": "simulated"}
+_MAKERS = {"plan": "planned", "simulate": "simulated", "advise": "advised"}
 
 
 def schedules_page(
