@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 MICROBATCHES = 32
+# What a profiler trace holds for each kernel.
+LAUNCH_BYTES = 1_900
 EPOCH_US = 1_700_000_000_000_000
 
 _PIPELINE_EVENT = (
@@ -55,7 +57,7 @@ def write_pipeline(folder: Path, ranks: int, megabytes: float) -> None:
 
 def write_profiler(folder: Path, ranks: int, megabytes: float) -> None:
     """PyTorch profiler files of a data-parallel job."""
-    launches = round(megabytes * 1e6 / ranks / 1_900)
+    launches = round(megabytes * 1e6 / ranks / LAUNCH_BYTES)
     for rank in range(ranks):
         opening = (
             f'{{\n  "schemaVersion": 1,\n  "deviceProperties": [],\n  "distributedInfo": '

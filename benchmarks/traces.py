@@ -1,16 +1,17 @@
 """Ingesting and exporting traces, beside what Python's json module takes for the same files.
 
-python -m benchmarks.traces [--small] [--memory] [--hta PYTHON]
+python -m benchmarks.traces [--small] [--memory | --many] [--hta PYTHON]
 """
 
 import argparse
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from benchmarks.measure import TRACKER, Cost, median, print_table, run
-from benchmarks.trace_files import write_pipeline, write_profiler
+from benchmarks.trace_files import LAUNCH_BYTES, write_pipeline, write_profiler
 
 WRITERS = {"DT-FM": write_pipeline, "PyTorch profiler": write_profiler}
 
@@ -62,18 +63,34 @@ def speed(folder: Path, kind: str, megabytes: float, hta: str | None) -> None:
     }
     if hta and kind == "PyTorch profiler":
         costs["HolisticTraceAnalysis"] = run(hta, "-c", HTA, traces)
-    load_s = costs["json.load"].wall_s
+    load_s = costs["json.load"].cpu_s
     print_table(
         [
             f"{kind}, 8 ranks, {size_mb(traces):.0f} MB",
-            "seconds",
-            "× json.load",
             "CPU s",
+            "× json.load",
+            "seconds",
             "peak MB",
         ],
         [
-            [name, cost.wall_s, cost.wall_s / load_s, cost.cpu_s, round(cost.peak_mb)]
+            [name, cost.cpu_s, cost.cpu_s / load_s, cost.wall_s, round(cost.peak_mb)]
             for name, cost in costs.items()
+        ],
+    )
+
+
+def many_files(folder: Path, ranks: int) -> None:
+    """Small files beside 8 ranks that have as many events."""
+    costs = {}
+    for count in (8, ranks):
+        traces = folder / str(count)
+        write_profiler(traces, count, ranks * LAUNCH_BYTES / 1e6)
+        costs[count] = size_mb(traces), median(partial(ingest, traces, folder / "warehouse"))
+    print_table(
+        ["ranks", "input MB", "CPU s", "× 8 ranks", "peak MB"],
+        [
+            [count, megabytes, cost.cpu_s, cost.cpu_s / costs[8][1].cpu_s, round(cost.peak_mb)]
+            for count, (megabytes, cost) in costs.items()
         ],
     )
 
@@ -96,6 +113,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--small", action="store_true", help="a tenth of the sizes")
     parser.add_argument("--memory", action="store_true", help="one 3 GB file, and 512 ranks")
+    parser.add_argument("--many", action="store_true", help="4,096 small rank files")
     parser.add_argument("--hta", metavar="PYTHON", help="a Python with HolisticTraceAnalysis")
     options = parser.parse_args()
     scale = 0.1 if options.small else 1
@@ -104,6 +122,9 @@ def main() -> None:
         columns = ["ingest s", "ingest peak MB", "export s", "export peak MB"]
         rows = [memory(kind, *shape) for kind in WRITERS for shape in shapes]
         print_table(["format", "ranks", "input MB", *columns], rows)
+    elif options.many:
+        with tempfile.TemporaryDirectory() as folder:
+            many_files(Path(folder), round(4096 * scale))
     else:
         for kind in WRITERS:
             with tempfile.TemporaryDirectory() as folder:

@@ -13,7 +13,7 @@ with collective_ends as (
     left join rank_facts using (rank)
     where operation in ('allreduce', 'allgather', 'reducescatter', 'alltoall', 'barrier')
         or contains(operation, 'shardedPS')
-        or operation = 'sendrecv' and coalesce(group_size, (select ranks from traits)) = 2
+        or operation = 'sendrecv' and coalesce(group_size, (select ranks from features)) = 2
 ),
 
 -- Each member is compared with its group's lowest rank. Unequal counts in a group that the trace

@@ -30,7 +30,7 @@ period_windows as (
         - least(work_from_ns, if(has_passes, min(from_ns), null))
         - if(steps_from = 'numbers', coalesce(sum(skipped_ns), 0), 0) as window_ns
     from periods
-    cross join traits
+    cross join features
     left join steps_in_periods using (rank, period)
     where work_from_ns is not null
     group by rank, period, work_from_ns, work_to_ns, has_passes, steps_from
@@ -84,7 +84,7 @@ select
     median_backward_ns
 from extents
 join counted using (rank)
-cross join traits
+cross join features
 left join totals using (rank)
 left join in_steps using (rank)
 left join passes using (rank)

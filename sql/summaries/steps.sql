@@ -16,7 +16,7 @@ with bounds as (
 
 method as (
     select steps_from = 'optimizer' and bool_and(clock_offset_ns is not null) as end_to_end
-    from traits, ranks
+    from features, ranks
     where spans > 0
     group by steps_from
 )

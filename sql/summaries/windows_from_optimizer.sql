@@ -1,6 +1,6 @@
 -- One row per rank and step, in a pipeline that numbers none: the optimizer's spans end each.
 -- Passes with no optimizer between them accumulate gradients, and belong to one step.
-with landmarks as (
+with boundaries as (
     select
         rank,
         start_ns,
@@ -13,13 +13,13 @@ with landmarks as (
 
 openings as (
     select
-        landmarks.*,
+        boundaries.*,
         period,
         first_ns,
         not closes and lag(closes, 1, false) over in_time as opens
-    from landmarks
-    asof join periods on periods.rank = landmarks.rank and start_ns >= first_ns
-    window in_time as (partition by landmarks.rank, period order by start_ns, closes desc)
+    from boundaries
+    asof join periods on periods.rank = boundaries.rank and start_ns >= first_ns
+    window in_time as (partition by boundaries.rank, period order by start_ns, closes desc)
 ),
 
 numbered as (

@@ -6,7 +6,15 @@
 --   outside a pipeline the ranks that run the same number of operations.
 -- host: the machine that it ran on, where the files say.
 -- stage: its pipeline stage, from 0.
-with pairs as (
+with peers as (
+    -- Of thousands of like ranks, a sample gives the same medians far sooner.
+    from _rank_paces
+    qualify row_number() over (
+        partition by run_id, stage, round(200 * ln(1 + spans_per_step)) order by hash(rank)
+    ) <= 64
+),
+
+pairs as (
     select
         me.*,
         peer,
@@ -16,7 +24,7 @@ with pairs as (
             else 'other stages'
         end as compared_with
     from _rank_paces as me
-    join _rank_paces as peer on peer.run_id = me.run_id and peer.rank <> me.rank
+    join peers as peer on peer.run_id = me.run_id and peer.rank <> me.rank
     -- A profiled pipeline names no stages, and its end stages run only a few operations more.
     where me.in_pipeline
         or abs(peer.spans_per_step / me.spans_per_step - 1) <= if(me.has_sends, 0.005, 0.05)

@@ -75,3 +75,11 @@ def test_a_real_table(warehouse, ask, corpus):
     assert ask("select step, duration_s from steps order by step") == [
         approx(row) for row in duckdb.execute(truth).fetchall()
     ]
+
+
+def test_a_phase_makes_a_pass_and_a_name_that_no_rule_knows_is_reported(tmp_path):
+    text = "rank,name,phase,start_ms,end_ms\n0,layer,forward,0,5\n0,attention,,5,9\n"
+    [reading] = read_file(written(tmp_path / "spans.csv", text))
+    rows = duckdb.execute("select kind, is_work from read_parquet(?)", [str(reading.bulk[0].path)])
+    assert rows.fetchall() == [("compute", True), ("other", False)]
+    assert reading.warnings[0].startswith("Spans named 'attention' count as idle time")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 
-class Link(NamedTuple):
+class ClockLink(NamedTuple):
     """A row of `sql/summaries/clock_links.sql`."""
 
     lower_rank: int
@@ -16,7 +16,7 @@ class Link(NamedTuple):
     error_ns: float
 
 
-class Clock(NamedTuple):
+class RankClock(NamedTuple):
     rank: int
     # Taken off the rank's times. Ranks with no path to the lowest still agree among themselves.
     shift_ns: int
@@ -24,17 +24,17 @@ class Clock(NamedTuple):
     aligned_on: str | None
 
 
-def shared_clocks(ranks: list[int]) -> list[Clock]:
-    return [Clock(rank, 0, 0, "shared clock") for rank in ranks]
+def shared_clocks(ranks: list[int]) -> list[RankClock]:
+    return [RankClock(rank, 0, 0, "shared clock") for rank in ranks]
 
 
-def estimated_clocks(ranks: list[int], links: Iterable[Link]) -> list[Clock]:
+def estimated_clocks(ranks: list[int], links: Iterable[ClockLink]) -> list[RankClock]:
     """Reach each rank from the lowest, along the path whose errors add up to least."""
     neighbours = defaultdict(list)
     for link in links:
         neighbours[link.lower_rank].append((link.higher_rank, link.ahead_ns, link))
         neighbours[link.higher_rank].append((link.lower_rank, -link.ahead_ns, link))
-    clocks: dict[int, Clock] = {}
+    clocks: dict[int, RankClock] = {}
     for root in sorted(ranks):
         from_lowest = not clocks
         frontier = [(0.0, root, 0, "reference")]
@@ -43,7 +43,7 @@ def estimated_clocks(ranks: list[int], links: Iterable[Link]) -> list[Clock]:
             if rank in clocks:
                 continue
             known = (shift_ns, evidence) if from_lowest else (None, None)
-            clocks[rank] = Clock(rank, shift_ns, *known)
+            clocks[rank] = RankClock(rank, shift_ns, *known)
             for peer, ahead_ns, link in neighbours[rank]:
                 step = (error_ns + link.error_ns, peer, shift_ns + ahead_ns, link.evidence)
                 heapq.heappush(frontier, step)

@@ -50,7 +50,7 @@ def stack_steps(spans: SpanDatabase, stages: int, chunks: int) -> None:
     spans.files = [TraceFile("spans", path)]
 
 
-def lend_base_time(spans: SpanDatabase) -> bool:
+def share_base_time(spans: SpanDatabase) -> bool:
     """Give a profiler trace that was cut off or edited the base time of its peers."""
     if not (base_ns := max(file.offset_ns for file in spans.files)):
         return False

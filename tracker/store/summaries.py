@@ -11,7 +11,7 @@ import duckdb
 from tracker.bulk import TraceFile, new_file
 from tracker.records import NS_PER_S, Row, Rows, RunRecord, as_dicts
 from tracker.store import span_corrections
-from tracker.store.clock_offsets import Link, estimated_clocks, shared_clocks
+from tracker.store.clock_offsets import ClockLink, estimated_clocks, shared_clocks
 from tracker.store.compaction import without_slices
 from tracker.store.instances import CONFIG
 from tracker.store.pipelines import summarise_pipeline
@@ -47,60 +47,60 @@ def summarise(record: RunRecord, scratch: Path) -> None:
 
 class _Summary(SpanDatabase):
     def run(self) -> None:
-        self.connection.execute(sql("settings"))
-        traits = self._correct()
+        self.connection.execute(sql("setup"))
+        features = self._correct()
         self.record.bulk = self.files + [file for file in self.record.bulk if file.table != "spans"]
-        if not traits["ranks"]:
+        if not features["ranks"]:
             return
-        if not traits["knows_compute"]:
+        if not features["knows_compute"]:
             self.record.warnings.append(UNKNOWN_WORK)
         self._load_rank_facts()
-        if traits["has_passes"]:
+        if features["has_passes"]:
             self._find_stages()
         self.make("transfers")
-        self._align_clocks(traits)
+        self._align_clocks(features)
         self.make("ranks")
-        self.make("step_bounds", f"windows_from_{traits['steps_from']}")
+        self.make("step_bounds", f"windows_from_{features['steps_from']}")
         self.make("windows")
-        self._sweep(traits)
+        self._sweep(features)
         for table in ("rank_sums", "rank_steps", "steps", "lanes", "operations", "collectives"):
             self.make(table)
             self.record.add(table, self._stored_rows(table))
         self._report_ranks()
-        if traits["has_passes"]:
+        if features["has_passes"]:
             summarise_pipeline(self.connection, self.record)
 
     def _correct(self) -> Row:
-        """Make each correction that the files need, and return the run's traits."""
+        """Make each correction that the files need, and return the run's features."""
         span_corrections.number_local_ranks(self)
-        traits = self._survey()
-        if traits["clock_restarts"]:
+        features = self._survey()
+        if features["clock_restarts"]:
             params = self.record.facts.params
             stages, chunks = (_count(params.get(name)) or 1 for name in ("pp_size", "vp_size"))
             span_corrections.stack_steps(self, stages, chunks)
             self._survey()
-        if span_corrections.lend_base_time(self):
+        if span_corrections.share_base_time(self):
             self._survey()
-        if traits["steps_from"] == "marks" and span_corrections.separate_undated_cycles(self):
+        if features["steps_from"] == "marks" and span_corrections.separate_undated_cycles(self):
             self._survey()
-        if traits["has_kernels"] and span_corrections.clip_overruns(self):
+        if features["has_kernels"] and span_corrections.clip_overruns(self):
             self._survey()
         if span_corrections.renumber_steps(self):
             self._survey()
-        return traits
+        return features
 
     def _survey(self) -> Row:
         """Find out what the files hold."""
         self.define_events()
         self.make("span_counts")
-        self.make("traits")
-        [traits] = self.rows("from traits")
+        self.make("features")
+        [features] = self.rows("from features")
         self.connection.execute(
             "create or replace macro counts_as_work(is_work) as "
-            f"coalesce(is_work, {not traits['has_device_work']})"
+            f"coalesce(is_work, {not features['has_device_work']})"
         )
         self.make("periods")
-        return traits
+        return features
 
     def _load_rank_facts(self) -> None:
         """Readers and launchers may each know something about a rank."""
@@ -123,22 +123,23 @@ class _Summary(SpanDatabase):
             "from rank_facts full join rank_stages using (rank)"
         )
 
-    def _align_clocks(self, traits: Row) -> None:
+    def _align_clocks(self, features: Row) -> None:
         found = self.rows(
             "select distinct rank, host from periods left join rank_facts using (rank)"
         )
         ranks = [row["rank"] for row in found]
         hosts = {row["host"] for row in found}
         one_clock = (len(hosts) == 1 and None not in hosts) or self._is_one_recording()
-        if self.record.facts.origin == "simulated" or traits["clock_restarts"] or one_clock:
+        if self.record.facts.origin == "simulated" or features["clock_restarts"] or one_clock:
             clocks = shared_clocks(ranks)
         else:
             links = self.rows(sql("clock_links")) if len(ranks) > 1 else []
-            clocks = estimated_clocks(ranks, (Link(**link) for link in links))
-        if adrift := sum(clock.clock_offset_ns is None for clock in clocks):
+            clocks = estimated_clocks(ranks, (ClockLink(**link) for link in links))
+        if unaligned := sum(clock.clock_offset_ns is None for clock in clocks):
             self.record.warnings.append(
-                f"There was nothing to align the clocks of {adrift} of {len(ranks)} ranks on: no "
-                f"collectives or sends tie them to rank {min(ranks)}. Their times are as recorded."
+                f"There was nothing to align the clocks of {unaligned} of {len(ranks)} ranks on: "
+                f"no collectives or sends tie them to rank {min(ranks)}. Their times are as "
+                "recorded."
             )
         columns = {"rank": "integer", "shift_ns": "bigint", "clock_offset_ns": "bigint"}
         rows = [clock._asdict() for clock in clocks]
@@ -149,18 +150,18 @@ class _Summary(SpanDatabase):
         holds_ranks = all(isinstance(file, TraceFile) and file.origin.ranks for file in self.files)
         return holds_ranks and len(set(self.recordings())) == 1
 
-    def _sweep(self, traits: Row) -> None:
+    def _sweep(self, features: Row) -> None:
         sums = ("work", "overlap", "compute", "communication", "copy", "io", "data_wait")
         columns = ", ".join(f"{name}_ns bigint" for name in sums)
         self.connection.execute(
             f"create table coverage (rank integer, step bigint, {columns}); "
             "create table self_times (operation ubigint, self_ns bigint)"
         )
-        nests = traits["work_nests"] and self.record.facts.origin != "simulated"
+        nests = features["work_nests"] and self.record.facts.origin != "simulated"
 
         def sweep(ranks: list[Row]) -> None:
             bounds = {"first_rank": ranks[0]["rank"], "last_rank": ranks[-1]["rank"]}
-            flags = {name: traits[name] for name in ("has_loader", "has_device_work")}
+            flags = {name: features[name] for name in ("has_loader", "has_device_work")}
             with self.reading_only(sorted({n for rank in ranks for n in rank["files"]})) as cursor:
                 cursor.execute(f"insert into coverage by name\n{sql('coverage')}", bounds | flags)
                 if nests:

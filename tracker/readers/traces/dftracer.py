@@ -14,7 +14,7 @@ from tracker.readers.traces.events import (
 )
 from tracker.records import BulkFile
 
-_OWN_WORDS = re.compile(r'"cat"\s*:\s*"(dftracer|POSIX|STDIO)"')
+_SIGNATURE = re.compile(r'"cat"\s*:\s*"(dftracer|POSIX|STDIO)"')
 _RANK_OF_WORLD = re.compile(r"(?<!\d)(\d{1,6})-of-(\d{1,6})(?!\d)")
 
 # Events name hosts and files by hashes, which metadata events spell out. Older ones name them.
@@ -67,7 +67,7 @@ where category = 'dftracer' and name in ('HH', 'start', 'end')
 def recognises(source: SourceFile) -> bool:
     named = ".pfw" in source.path.suffixes
     if has_events(source):
-        return named or bool(_OWN_WORDS.search(source.head_text))
+        return named or bool(_SIGNATURE.search(source.head_text))
     return named and stops_before_an_event(source)
 
 

@@ -11,7 +11,8 @@ from tracker.readers.traces.passes import IS_LABEL
 from tracker.readers.traces.pieces import Piece
 
 # An event whose times make no sense stays in the file under this type, so that it can be counted.
-UNSOUND = "unsound"
+# Stored files hold this word.
+INVALID = "unsound"
 TOO_DEEP = "arguments nested too deeply"
 
 # A double would round epoch times to a quarter of a microsecond. A value of the wrong type is NULL.
@@ -81,16 +82,16 @@ where event_type = 'B' and next.type = 'E'
 """
 
 _CLASSIFIED = r"""
-with judged as (
+with validated as (
     select
         *,
         coalesce(
             ph = 'M' or start_ns between -4e18::bigint and 4e18::bigint
             and (ph <> 'X' or duration_ns >= 0),
             false
-        ) as is_sound,
-        is_sound and ph = 'X' as is_span,
-        lower(trim(category)) as lower_category,
+        ) as is_valid,
+        is_valid and ph = 'X' as is_span,
+        lower(if(contains(category, ' '), trim(category), category)) as lower_category,
         lower(lane) as lower_lane,
         lower(process) as lower_process,
         lower(name) as lower_name
@@ -99,7 +100,7 @@ with judged as (
 
 matched as (
     select *, if(is_span, {rule}, null) as rule, if(is_span, {user_rule}, null) as user_rule
-    from judged
+    from validated
 ),
 
 classified as (
@@ -113,7 +114,7 @@ select
     name,
     kind,
     is_work,
-    if(is_sound and ph <> 'M', start_ns, null) as start_ns,
+    if(is_valid and ph <> 'M', start_ns, null) as start_ns,
     if(is_span, duration_ns, null) as duration_ns,
     if(
         named_stage is null,
@@ -123,7 +124,7 @@ select
     phase,
     ({microbatch})::integer as microbatch,
     ({step})::integer as step,
-    if(is_span, null, if(is_sound and ph is not null, ph, '{unsound}')) as event_type,
+    if(is_span, null, if(is_valid and ph is not null, ph, '{unsound}')) as event_type,
     category,
     process,
     link,
@@ -187,7 +188,7 @@ def spans_of_pairs(paths: list[Path], expressions: Mapping[str, str]) -> str:
 
 
 def classified(events: str, expressions: Mapping[str, str]) -> str:
-    return _CLASSIFIED.format(events=events, unsound=UNSOUND, **expressions)
+    return _CLASSIFIED.format(events=events, unsound=INVALID, **expressions)
 
 
 def counts(paths: list[Path], first_rows: list[int] | None = None) -> str:

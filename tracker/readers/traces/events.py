@@ -134,7 +134,7 @@ def read_trace(source: SourceFile, trace_format: str) -> Trace:
         paired = count_spans(paths[-1:])
         faults["unmatched"] = edges - 2 * _total(paired, None)
         counts += paired
-    faults["unsound"] = _total(counts, event_sql.UNSOUND)
+    faults["unsound"] = _total(counts, event_sql.INVALID)
     spans = [count for count in counts if count.event_type is None]
     if not spans and (unread := faults["lost"] + faults["unsound"]):
         raise BadFileError(
@@ -153,7 +153,7 @@ def is_plain(counts: list[EventCount], trace_format: str) -> bool:
     """Whether a trace with these events needs nothing more of `read_trace` than converting."""
     spans = [count for count in counts if count.event_type is None]
     return not (
-        any(count.event_type in ("B", "E", event_sql.UNSOUND) or count.labels for count in counts)
+        any(count.event_type in ("B", "E", event_sql.INVALID) or count.labels for count in counts)
         or _zero_is_no_time(counts)
         or _may_hold_ranks(spans, trace_format)
     )
@@ -202,7 +202,7 @@ def _convert(piece: Piece, expressions: Mapping[str, str]) -> tuple[Path, Counte
         return write_parquet(event_sql.spans_of_piece(readable, expressions), piece.path.parent)
 
     try:
-        if not piece.is_remnant:
+        if not piece.is_tail:
             try:
                 return to_parquet(piece), Counter()
             except duckdb.InvalidInputException as error:

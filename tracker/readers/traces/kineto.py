@@ -23,7 +23,7 @@ from tracker.readers.traces.small_files import read_many
 
 # The header can be longer than the part of a file that recognisers see.
 _HEADER = re.compile(r'\s*\{.*"(deviceProperties"\s*:\s*\[|distributedInfo"\s*:\s*\{)', re.DOTALL)
-_OWN_WORDS = re.compile(
+_SIGNATURE = re.compile(
     r'"schemaVersion"|"ProfilerStep#|"cat"\s*:\s*"(kernel|cpu_op|cuda_runtime|user_annotation)"',
     re.IGNORECASE,
 )
@@ -35,7 +35,7 @@ _LATEST_BASE_NS = 4 * 10**18
 def recognises(source: SourceFile) -> bool:
     head = source.head_text
     if has_events(source):
-        return bool(_OWN_WORDS.search(head) or _HEADER.match(head) or _has_usual_name(source))
+        return bool(_SIGNATURE.search(head) or _HEADER.match(head) or _has_usual_name(source))
     if _has_usual_name(source) and (stops_before_an_event(source) or head.lstrip()[:1] == "{"):
         return True
     return '"schemaVersion"' in head and bool(_HEADER.match(head))

@@ -39,7 +39,7 @@ class Piece:
     path: Path
     has_commas: bool
     # The stretch after the last whole event, which is known to need repair.
-    is_remnant: bool = False
+    is_tail: bool = False
 
 
 @dataclass
@@ -129,10 +129,10 @@ class SplitTrace:
         file.write(b"[" if self._has_commas else b" ")
         return file
 
-    def _end_piece(self, file: BinaryIO, is_remnant: bool = False) -> Piece:
+    def _end_piece(self, file: BinaryIO, is_tail: bool = False) -> Piece:
         with file:
             file.write(b"]" if self._has_commas else b" ")
-        return Piece(Path(file.name), self._has_commas, is_remnant)
+        return Piece(Path(file.name), self._has_commas, is_tail)
 
     def _last_pieces(self, file: BinaryIO) -> Iterator[Piece]:
         file.flush()
@@ -148,9 +148,9 @@ class SplitTrace:
             self.envelope.is_closed = self._is_bare or trailer.rstrip(b" \t\r\n\0").endswith(b"}")
         if not _NO_EVENTS.fullmatch(tail):
             self.envelope.ends_mid_event = not closing
-            remnant = self._start_piece()
-            remnant.write(tail)
-            yield self._end_piece(remnant, is_remnant=True)
+            tail_file = self._start_piece()
+            tail_file.write(tail)
+            yield self._end_piece(tail_file, is_tail=True)
 
 
 def _end_of_last_event(content: bytes | mmap.mmap) -> int | None:

@@ -38,13 +38,13 @@ def repair(piece: Piece) -> Counter[str]:
     counts: Counter[str] = Counter()
     with piece.path.open("w", encoding="utf-8") as file:
         file.write("[")
-        for number, event in enumerate(_sound_events(text, counts)):
+        for number, event in enumerate(_valid_events(text, counts)):
             file.write(f",{event}" if number else event)
         file.write("]")
     return counts
 
 
-def _sound_events(text: str, counts: Counter[str]) -> Iterator[str]:
+def _valid_events(text: str, counts: Counter[str]) -> Iterator[str]:
     """Sound events keep their own text, and with it every digit of their times."""
     position = 0
     while (position := _after_separators(text, position)) < len(text):
@@ -60,7 +60,7 @@ def _sound_events(text: str, counts: Counter[str]) -> Iterator[str]:
         if event := _leading_object(broken):
             position += len(event)  # sound, and merely longer than the window
         else:
-            event = _leading_object(_mended(broken))
+            event = _leading_object(_repaired(broken))
             counts["mended" if event else "lost"] += 1
             position += len(broken)
         if event:
@@ -80,7 +80,7 @@ def _leading_object(text: str) -> str | None:
     return text[:length] if isinstance(value, dict) else None
 
 
-def _mended(event: str) -> str:
+def _repaired(event: str) -> str:
     """Profilers write names as they are: with backslashes, quotes and line breaks unescaped."""
     if len(event) > 4 * _WINDOW:
         return event

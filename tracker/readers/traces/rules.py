@@ -24,7 +24,7 @@ _PLAIN_WORDS = re.compile(r"[\w:#\- ]+(\|[\w:#\- ]+)*")
 
 
 @dataclass(frozen=True)
-class Rule:
+class SpanRule:
     """A list matches any of its values whole. Text is a regular expression. Case is ignored."""
 
     kind: str | None = None
@@ -53,8 +53,8 @@ def classifying_sql(settings: Mapping[str, Any], trace_format: str) -> dict[str,
 
     A user's rule may leave `work` and `phase` out, so that renaming a kernel's kind keeps it work.
     """
-    own = list(_within_reach(_user_rules(settings), trace_format))
-    built_in = list(_within_reach(_built_in_rules(), trace_format))
+    own = list(_reachable(_user_rules(settings), trace_format))
+    built_in = list(_reachable(_built_in_rules(), trace_format))
 
     def choice(usual: list[str], overrides: list[str | None], sql_type: str) -> str:
         chosen = f"[{', '.join(usual)}]::{sql_type}[]"
@@ -84,8 +84,7 @@ def classifying_sql(settings: Mapping[str, Any], trace_format: str) -> dict[str,
         "microbatch": captured("microbatch", _argument("micro-batch"), _argument("microbatch")),
         "step": captured(
             "step",
-            _argument("step"),
-            _argument("step_num"),
+            *(() if trace_format == "dtfm" else map(_argument, ("step", "step_num"))),
             r"if(phase = 'step', try_cast(regexp_extract(name, '\d+$') as integer), null)",
         ),
         "user_rule": _first_match(own),
@@ -113,7 +112,7 @@ def _argument(key: str) -> str:
     return f"if({is_there}, try_cast(args ->> '{key}' as integer), null)"
 
 
-def _within_reach(rules: list[Rule], trace_format: str) -> Iterator[Rule]:
+def _reachable(rules: list[SpanRule], trace_format: str) -> Iterator[SpanRule]:
     """Those after a rule that matches everything would only slow the planner."""
     for rule in rules:
         if rule.format in (None, trace_format):
@@ -122,7 +121,7 @@ def _within_reach(rules: list[Rule], trace_format: str) -> Iterator[Rule]:
                 return
 
 
-def _first_match(rules: list[Rule]) -> str:
+def _first_match(rules: list[SpanRule]) -> str:
     cases = [f"when {rule.condition()} then {n}" for n, rule in enumerate(rules, 1)]
     return f"case {' '.join(cases)} end" if cases else "0"
 
@@ -137,23 +136,23 @@ def _test(key: str, wanted: str | list[str]) -> str:
 
 
 @cache
-def _built_in_rules() -> list[Rule]:
+def _built_in_rules() -> list[SpanRule]:
     text = Path(__file__).with_name("rules.toml").read_text(encoding="utf-8")
-    return [Rule(**entry) for entry in tomllib.loads(text)["span_rules"]]
+    return [SpanRule(**entry) for entry in tomllib.loads(text)["span_rules"]]
 
 
-def _user_rules(settings: Mapping[str, Any]) -> list[Rule]:
+def _user_rules(settings: Mapping[str, Any]) -> list[SpanRule]:
     entries = settings.get("span_rules", [])
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise TrackerError("In settings.toml, start each span rule with a line [[span_rules]].")
     for number, entry in enumerate(entries, 1):
         if fault := _fault_in(entry):
             raise TrackerError(f"Span rule {number} in the warehouse's settings.toml {fault}")
-    return [Rule(**entry) for entry in entries]
+    return [SpanRule(**entry) for entry in entries]
 
 
 def _fault_in(entry: dict[str, Any]) -> str | None:
-    keys = [field.name for field in fields(Rule)]
+    keys = [field.name for field in fields(SpanRule)]
     for key, value in entry.items():
         if key not in keys:
             return f"has the unknown key {key!r}.{did_you_mean(key, keys)}"

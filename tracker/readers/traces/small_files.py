@@ -12,7 +12,7 @@ import duckdb
 from tracker.bulk import new_file
 from tracker.errors import BadFileError
 from tracker.readers.reading import Reading
-from tracker.readers.source import SourceFile
+from tracker.readers.source import HEAD_BYTES, SourceFile
 from tracker.readers.traces import event_sql
 from tracker.readers.traces.engine import cursor, write_parquet
 from tracker.readers.traces.event_sql import EventCount
@@ -55,8 +55,9 @@ def read_many(
 
 def _events_of(source: SourceFile) -> _Events | None:
     try:
-        with source.open() as stream:
-            content = stream.read(SMALL_BYTES + 1)
+        if len(content := source.head) == HEAD_BYTES:
+            with source.open() as stream:
+                content = stream.read(SMALL_BYTES + 1)
         if len(content) > SMALL_BYTES:
             return None
         text = content.decode()

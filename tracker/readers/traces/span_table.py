@@ -97,6 +97,15 @@ select
 from typed
 """
 
+_UNKNOWN_NAMES = """
+select left(coalesce(name, ''), 40)
+from {rows}
+where kind = 'other' and not is_work and phase is null
+group by name
+having sum(duration_ns) > (select sum(duration_ns) / 100 from {rows} where is_work)
+order by sum(duration_ns) desc
+"""
+
 # The store lays such steps end to end, once it has every rank's file.
 _STEP_MARKS = """
 select
@@ -163,12 +172,15 @@ def _reading(
     warnings = _check_unit(columns, usual_s, is_whole_seconds)
 
     rules = classifying_sql(source.settings, "table")
+    # A row with a phase and no kind is a pass, unless its name says otherwise.
+    is_pass = f"given_phase <> 'step' and {rules['kind']} = 'other'"
+    given_kind = f"coalesce(given_kind, if({is_pass}, 'compute', null))"
     rules |= {
         "rank": "given_rank",
         "step": "given_step",
-        "kind": f"if(is_span, coalesce(given_kind, {rules['kind']}), null)",
-        "is_work": f"coalesce(given_kind not in ('wait', 'other'), {rules['is_work']})",
-        "phase": f"coalesce(given_phase, {rules['phase']})",
+        "kind": f"if(is_span, coalesce({given_kind}, {rules['kind']}), null)",
+        "is_work": f"coalesce({given_kind} not in ('wait', 'other'), {rules['is_work']})",
+        "phase": f"if(is_span, coalesce(given_phase, {rules['phase']}), null)",
         "microbatch": f"coalesce(given_microbatch, {rules['microbatch']})",
     }
     paths = [write_parquet(event_sql.classified(f"{typed} {_EVENTS}", rules), source.scratch)]
@@ -179,10 +191,25 @@ def _reading(
         raise BadFileError("None of its rows has a start and a duration of 0 or more. Add them.")
     if unsound:
         warnings.append(left_out(unsound, "a missing start, or a missing or negative duration"))
+    if "kind" not in columns:
+        warnings += _unknown_names(paths[0])
     if clock_restarts:
         paths.append(_step_marks(paths[0]))
     trace = Trace(paths, spans, warnings, ranks=tuple(ranks) if len(ranks or ()) > 1 else ())
     return trace.reading(rank=ranks[0] if ranks else None)
+
+
+def _unknown_names(spans: Path) -> list[str]:
+    with cursor() as connection:
+        rows = connection.execute(_UNKNOWN_NAMES.format(rows=parquet_rows([spans]))).fetchall()
+    if not rows:
+        return []
+    names = ", ".join(repr(name) for [name] in rows[:3])
+    more = f" and {len(rows) - 3:,} more" if rows[3:] else ""
+    return [
+        f"Spans named {names}{more} count as idle time, since no rule knows them as work. "
+        "Add a column `kind`, or a [[span_rules]] entry to the warehouse's settings.toml."
+    ]
 
 
 def _check_unit(columns: dict[str, _Column], usual_s: float | None, is_whole: bool) -> list[str]:

@@ -81,7 +81,7 @@ def categorised(paths: list[Path], names: Mapping[str, str], rules: Mapping[str,
     events = _CATEGORISED.format(
         rows=parquet_rows(paths),
         devices=f"[{', '.join(map(quoted, device_numbers(names)))}]::varchar[]",
-        unsound=event_sql.UNSOUND,
+        unsound=event_sql.INVALID,
     )
     result = write_parquet(event_sql.classified(events, rules), paths[0].parent)
     for path in paths:
