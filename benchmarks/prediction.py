@@ -1,13 +1,15 @@
 """How far calibrated predictions fall from the runs that test them.
 
-    python -m benchmarks.prediction PRIMUS_FOLDER GENERATOR [--interleaved FOLDER] [--small]
+    python -m benchmarks.prediction PRIMUS_FOLDER GENERATOR [--interleaved FOLDER] [--torch PYTHON]
 
 PRIMUS_FOLDER holds Primus's timings of a 1F1B run of 20 steps. GENERATOR is a script that writes
 GPipe traces and their truth.json. --interleaved names timings of the same job with two chunks.
+--torch names a Python that has PyTorch, to run a planned order against PyTorch's own.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -18,7 +20,9 @@ from statistics import median
 import tracker
 from benchmarks.measure import print_table
 
-TRAINER = Path(__file__).parents[1] / "examples" / "train_pipeline.py"
+ROOT = Path(__file__).parents[1]
+TRAINER = ROOT / "examples" / "train_pipeline.py"
+TORCH_TRAINER = ROOT / "examples" / "train_torch_pipeline.py"
 # Stages, replicas and the slow rank.
 CLUSTERS = [(4, 2, 5), (8, 3, 0), (3, 4, 11)]
 
@@ -85,11 +89,41 @@ def trained(scratch: Path, small: bool) -> Iterator[Result]:
         yield fitted, f"{order}, {count} microbatches", seconds, actual_s, "none"
 
 
+def pytorch(scratch: Path, python: Path, small: bool) -> Iterator[Result]:
+    """Profile GPipe, plan, and run the best order beside PyTorch's 1F1B and ZBV."""
+    warehouse = tracker.open(scratch / "torch")
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "TRACKER_WAREHOUSE": str(warehouse.path)}
+
+    def train(order: str | Path, *options: str | Path) -> None:
+        command = [python, TORCH_TRAINER, "--order", order, "--steps", "4" if small else "8"]
+        subprocess.run([*command, *options], check=True, env=environment, stdout=subprocess.DEVNULL)
+
+    train("gpipe", "--profile", scratch / "gpipe")
+    warehouse.ingest(scratch / "gpipe", experiment="torch")
+    spec = warehouse.calibrate("torch", scratch / "torch.toml").path
+    warehouse.plan(spec, set={"pipeline.order": "best", "pipeline.chunks": 2})
+    best = warehouse.export_schedule("gpipe-calibrated", scratch / "order.csv")
+    query = "select predicted_step_s, measured_step_s from predictions where strategy = ?"
+    fitted, baseline_s = "PyTorch's GPipe, profiled, with one slow rank of 4", None
+    for name, order in {"1f1b": "1f1b", "zbv": "zbv", "best": best}.items():
+        train(order, "--name", name)
+        seconds, actual_s = warehouse.sql(query, [name]).iloc[0]
+        baseline_s = baseline_s or actual_s
+        yield (
+            fitted,
+            f"{name} ({actual_s / baseline_s:.2f} of 1F1B's step)",
+            seconds,
+            actual_s,
+            "5%",
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("primus_folder", type=Path)
     parser.add_argument("generator", type=Path)
     parser.add_argument("--interleaved", type=Path, metavar="FOLDER")
+    parser.add_argument("--torch", type=Path, metavar="PYTHON")
     parser.add_argument("--small", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -97,6 +131,7 @@ def main() -> None:
             *primus(Path(scratch), options.primus_folder, options.interleaved),
             *generated(Path(scratch), options.generator, options.small),
             *trained(Path(scratch), options.small),
+            *(pytorch(Path(scratch), options.torch, options.small) if options.torch else ()),
         ]
     rows = []
     for fitted, case, predicted, measured, target in results:

@@ -101,7 +101,7 @@ def test_each_step_keeps_its_order_and_a_cut_one_is_left_out():
     assert (run["steps"], run["alone_s"]) == (2, 21)
 
 
-def test_the_view_prices_the_loss_and_reports_name_the_cause(warehouse, monkeypatch):
+def test_the_view_prices_the_loss_and_reports_name_the_cause(cli, warehouse, monkeypatch):
     model = {"forward_s": [1.0] * 6 + [3.0, 1.0], "backward_s": [2.0] * 6 + [6.0, 2.0]}
     truth = timeline("gpipe", 4, replicas=2, model=model, hop_s=0.0)
     log_spans(warehouse, monkeypatch, spans_of(truth), "slow", instance="p3.2xlarge")
@@ -111,6 +111,11 @@ def test_the_view_prices_the_loss_and_reports_name_the_cause(warehouse, monkeypa
     (usd_per_hour,) = warehouse.sql("from runs where run = 'slow'").usd_per_hour
     assert (run.slowdown, run.replayed_steps) == pytest.approx((45 / 26.25, 2))
     assert run.lost_usd == pytest.approx(3 * (45 - 26.25) * usd_per_hour / 3600)
+    cause = "The cause is a slow rank: rank 6, in stage 2."
+    assert cause in " ".join(cli("show", "slow").stdout.split())
+    assert "The cause" not in cli("show", "even").stdout
+    compared = " ".join(cli("compare", "even", "slow").stdout.split())
+    assert "In slow, steps take 1.71 times" in compared and cause in compared
 
 
 def test_long_runs_are_sampled_and_huge_steps_are_not_replayed(warehouse, monkeypatch):
