@@ -1,4 +1,4 @@
--- One row: the steps that every rank recorded, and the number of passes in a step.
+-- One row: the steps that every rank recorded, and how many rows passes.sql has for a step.
 with whole_steps as (
     select step
     from windows
@@ -12,3 +12,4 @@ select
     count(distinct rank) as ranks
 from span_counts
 where kind = 'compute' and phase in ('forward', 'loss', 'backward', 'weight')
+    or kind <> 'wait' and phase in ('sync', 'optimizer')

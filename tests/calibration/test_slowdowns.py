@@ -1,11 +1,14 @@
 """Replays of pipelines whose steps can be added up by hand, and of ByteDance's real jobs."""
 
+import random
+
 import pytest
 
 from tests.calibration.recordings import log_spans, spans_of, timeline
-from tracker.scheduling.calibration.passes import Span, Step
+from tracker.scheduling.calibration.passes import Span, Step, steps_of
 from tracker.scheduling.calibration.replay import recordings_of
 from tracker.scheduling.calibration.slowdowns import slowdown_rows
+from tracker.scheduling.named_orders import NAMES, named_order
 from tracker.store import pipelines
 
 EVEN = {"forward_s": 1.0, "backward_s": 2.0}
@@ -142,3 +145,28 @@ def test_bytedance_jobs(warehouse, corpus, job, published, cause):
     rows = warehouse.sql("from slowdowns where cause is not null order by scope <> 'run'")
     assert rows.slowdown.tolist() == pytest.approx(published, rel=0.03)
     assert rows[["scope", "item", "cause"]].iloc[1].tolist() == cause
+
+
+def test_jumbled_spans_are_replayed_or_left_out_and_never_fail_an_ingest():
+    chance, replays = random.Random(0), 0
+    for _ in range(200):
+        name, count = chance.choice(NAMES), chance.choice([4, 8])
+        order = named_order(name, 4, count, 2) if chance.random() < 0.5 else None
+        rows = [
+            {"rank": rank, "start_ns": start_s * 1e9, "end_ns": end_s * 1e9} | keywords
+            for rank, start_s, end_s, _, keywords in spans_of(
+                timeline(name, count, chunks=2), chance.random() < 0.7, order=order
+            )
+            if keywords["step"] == 1
+        ]
+        for row in chance.sample(rows, chance.randrange(3)):
+            key = chance.choice(["rank", "phase", "microbatch", "stage", "start_ns"])
+            row[key] = chance.choice(rows).get(key)
+            row["end_ns"] = max(row["end_ns"], row["start_ns"])
+        steps = steps_of(sorted(rows, key=lambda row: (row["rank"], row["start_ns"])))
+        pipeline, recordings = recordings_of(steps, {})
+        if pipeline:
+            replays += 1
+            run, *items = slowdown_rows(steps, pipeline.placement, recordings)
+            assert 0 < run["ideal_s"] == run["without_s"] and len(items) >= 11
+    assert 50 < replays < 200

@@ -6,8 +6,8 @@ from importlib.resources import files
 import duckdb
 
 from tracker.records import Row, RunRecord
-from tracker.scheduling.calibration.passes import steps_of
-from tracker.scheduling.calibration.pipeline import ObservedPipeline
+from tracker.scheduling.calibration.passes import NotAPipelineError, Step, steps_of
+from tracker.scheduling.calibration.pipeline import ObservedPipeline, recognise
 from tracker.scheduling.named_orders import CUSTOM
 from tracker.scheduling.orders import Order
 from tracker.store.connections import fetch_rows
@@ -15,6 +15,7 @@ from tracker.store.connections import fetch_rows
 # A run with more passes is sampled evenly, and one with more in a single step is not replayed.
 PASSES_REPLAYED = 50_000
 PASSES_IN_A_STEP = 300_000
+STEPS_PROBED = 3
 
 
 def summarise_pipeline(connection: duckdb.DuckDBPyConnection, record: RunRecord) -> None:
@@ -30,14 +31,24 @@ def summarise_pipeline(connection: duckdb.DuckDBPyConnection, record: RunRecord)
             "the run has no slowdowns and tests no prediction. Ingest the ranks of fewer replicas."
         )
         return
-    # These import numpy, which other traces do without.
+    ranks = {row["rank"]: row for row in record.rows("ranks")}
+    stage_of = {rank: row["stage"] for rank, row in ranks.items() if row["stage"] is not None}
+
+    def read(numbers: list[int]) -> dict[int, Step]:
+        return steps_of(fetch_rows(connection, _sql("passes"), {"steps": numbers}))
+
+    # A few steps rule out a data-parallel job, before any more are read.
+    numbers = _sampled(counts["steps"], counts["passes"])
+    probed = numbers[:: math.ceil(len(numbers) / STEPS_PROBED)]
+    steps = read(probed)
+    if len(probed) < len(numbers):
+        if not any(_is_pipeline(step, stage_of) for step in steps.values()):
+            return
+        steps = read(numbers)
+    # These import numpy, which most traces do without.
     from tracker.scheduling.calibration.replay import recordings_of
     from tracker.scheduling.calibration.slowdowns import slowdown_rows
 
-    numbers = _sampled(counts["steps"], counts["passes"])
-    steps = steps_of(fetch_rows(connection, _sql("passes"), {"steps": numbers}))
-    ranks = {row["rank"]: row for row in record.rows("ranks")}
-    stage_of = {rank: row["stage"] for rank, row in ranks.items() if row["stage"] is not None}
     pipeline, recordings = recordings_of(steps, stage_of)
     if pipeline is None:
         return
@@ -47,6 +58,14 @@ def summarise_pipeline(connection: duckdb.DuckDBPyConnection, record: RunRecord)
         for rank in holders:
             ranks[rank]["stage"] = stage
     record.tables["ranks"] = [list(ranks.values())]
+
+
+def _is_pipeline(step: Step, stage_of: dict[int, int]) -> bool:
+    try:
+        recognise(step, stage_of)
+    except NotAPipelineError:
+        return False
+    return True
 
 
 def _sampled(steps: list[int], passes: int) -> list[int]:

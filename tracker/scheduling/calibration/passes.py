@@ -110,7 +110,8 @@ def _add_pass(passes: list[Span], span: Span) -> None:
     """A pass may be logged in pieces, such as its layers. The loss is a piece of its neighbour."""
     last = passes[-1] if passes else None
     if last and _continues(last, span):
-        passes[-1] = last._replace(end_s=max(last.end_s, span.end_s))
+        stage = span.stage if last.stage is None else last.stage
+        passes[-1] = last._replace(end_s=max(last.end_s, span.end_s), stage=stage)
     elif span.phase in PASS_PHASES:
         passes.append(span)
     else:
@@ -121,5 +122,6 @@ def _continues(last: Span, span: Span) -> bool:
     same_microbatch = span.microbatch == last.microbatch
     if span.phase == "loss":
         return last.phase == "forward" and (same_microbatch or span.microbatch is None)
-    is_alike = span.phase == last.phase and same_microbatch and span.stage == last.stage
+    same_stage = span.stage == last.stage or None in (span.stage, last.stage)
+    is_alike = span.phase == last.phase and same_microbatch and same_stage
     return is_alike and (span.microbatch is not None or span.end_s <= last.end_s)

@@ -92,11 +92,14 @@ def _check_order(rows: Rows) -> None:
 
 def _identified(replica: list[list[Span]]) -> Rows:
     """The stage and microbatch of each span of a replica, whose ranks come in stage order."""
-    if all(span.stage is not None for own in replica for span in own):
-        stages = [[span.stage or 0 for span in own] for own in replica]
-        if len(set(stages[0])) > 1:
-            return list(map(_numbered, replica, stages))
-    rows = list(map(_numbered, replica, _stages_by_timing(replica)))
+    is_labelled = all(span.stage is not None for own in replica for span in own)
+    stages = [[span.stage or 0 for span in own] for own in replica]
+    # One label on a rank may be the rank's place in the pipeline, and hide several chunks.
+    if not is_labelled or len(set(stages[0])) == 1:
+        stages = _stages_by_timing(replica)
+    rows = list(map(_numbered, replica, stages))
+    if is_labelled:
+        return rows
     return _as_interleaved(rows, held_after_each(replica[0]).count(0)) or rows
 
 
@@ -154,8 +157,8 @@ def _as_interleaved(rows: Rows, rounds: int) -> Rows | None:
     if len({each.stage for each in rows[0]}) > 1 or "B" not in kinds[-1]:
         return None
     chunks = 1 + (kinds[-1].index("B") - 1) // ranks
-    microbatches = len(rows[0]) // (2 * chunks * rounds)
-    if chunks < 2 or microbatches % ranks:
+    microbatches = len(rows[0]) // (2 * max(chunks, 1) * rounds)
+    if chunks < 2 or not microbatches or microbatches % ranks:
         return None
     order = named_order("interleaved", ranks, microbatches, chunks)
     repeated = [_repeated(row, rounds, microbatches) for row in order.rows]
