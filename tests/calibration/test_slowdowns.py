@@ -168,5 +168,6 @@ def test_jumbled_spans_are_replayed_or_left_out_and_never_fail_an_ingest():
         if pipeline:
             replays += 1
             run, *items = slowdown_rows(steps, pipeline.placement, recordings)
-            assert 0 < run["ideal_s"] == run["without_s"] and len(items) >= 11
+            assert 0 < run["ideal_s"] == run["without_s"]
+            assert sum(item["scope"] == "rank" for item in items) == 4
     assert 50 < replays < 200
