@@ -1,4 +1,4 @@
--- Each simulated fixed order, beside every measured run that tests it, or beside NULLs.
+-- Each simulated order of a spec, beside every measured run that tests it, or beside NULLs.
 with layouts as (
     select run_id, max(stage) + 1 as stages, max(position) + 1 as replicas
     from store.placements
@@ -31,8 +31,9 @@ predicted as (
     join store.runs as r using (run_id)
     join store.versions as v using (experiment, version)
     join layouts as l using (run_id)
-    where s.strategy in ('gpipe', '1f1b', 'interleaved', 'zero-bubble')
-        or s.order_key is not null
+    where r.made_by <> 'advise' and (
+        s.order_key is not null or s.strategy in ('gpipe', '1f1b', 'interleaved', 'zero-bubble')
+    )
 ),
 
 measured as (

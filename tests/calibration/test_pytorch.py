@@ -31,7 +31,9 @@ def test_a_profile_of_gpipe_leads_to_an_order_that_trains_alike(train, warehouse
     assert warehouse.sql("from ranks order by rank").stage.tolist() == [0, 1, 2, 3]
 
     spec = warehouse.calibrate("torch", tmp_path / "model.toml").path
-    warehouse.plan(spec, set={"pipeline.order": "best", "pipeline.chunks": 2})
+    warehouse.plan(
+        spec, set={"pipeline.order": "best", "pipeline.chunks": 2, "search.effort": 0.05}
+    )
     order = warehouse.export_schedule("gpipe-calibrated", tmp_path / "order.csv")
     assert train(order, "--name", "exported") == pytest.approx(losses, abs=1e-5)
     assert train("1f1b", "--name", "instrumented") == pytest.approx(losses, abs=1e-5)

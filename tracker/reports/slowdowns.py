@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 
 from tracker.records import Row
 from tracker.reports.units import dollars, seconds
-from tracker.store.connections import Connection, fetch_rows
 
 _PHASES = {
     "transfer": "slow transfers between stages",
@@ -14,7 +13,7 @@ _PHASES = {
 
 
 def slowdown_findings(ask: Callable[..., list[Row]]) -> Iterator[str]:
-    """For one run. `ask` gives its rows of a view, as in `findings`."""
+    """Name the cause, if there is one. `ask` gives the run's rows of a view, as in `findings`."""
     rows = ask("slowdowns", "and cause is not null order by scope <> 'run'")
     if not rows:
         return
@@ -24,19 +23,6 @@ def slowdown_findings(ask: Callable[..., list[Row]]) -> Iterator[str]:
         yield "That stage has one rank, so its device may be slow instead."
     if culprit is not run and culprit["speedup"] >= 1.01:
         yield f"Evening out that alone would make the job {culprit['speedup']:.2f} times as fast."
-
-
-def compared_slowdowns(connection: Connection, labels: dict[str, str]) -> list[str]:
-    """A sentence for each run that is held up. `labels` has the runs' names by id."""
-    query = "from slowdowns where run_id = any(?) and cause is not null order by scope <> 'run'"
-    rows = fetch_rows(connection, query, [list(labels)])
-    runs = {row["run_id"]: row for row in rows if row["scope"] == "run"}
-    culprits = {row["run_id"]: row for row in rows}
-    return [
-        f"In {label}, steps take {_extent(runs[run_id])}. The cause is {_cause(culprits[run_id])}."
-        for run_id, label in labels.items()
-        if run_id in runs
-    ]
 
 
 def _extent(run: Row) -> str:
