@@ -118,7 +118,7 @@ def test_the_view_prices_the_loss_and_reports_name_the_cause(cli, warehouse, mon
     assert cause in " ".join(cli("show", "slow").stdout.split())
     assert "The cause" not in cli("show", "even").stdout
     compared = " ".join(cli("compare", "even", "slow").stdout.split())
-    assert "In slow, steps take 1.71 times" in compared and cause in compared
+    assert "In slow: Steps take 1.71 times" in compared and cause in compared
 
 
 def test_long_runs_are_sampled_and_huge_steps_are_not_replayed(warehouse, monkeypatch):
