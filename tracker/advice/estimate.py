@@ -48,7 +48,7 @@ def estimate(
     asked: list[tuple[Machine, TrainingLayout]] = []
     for place, spec in specs:
         try:
-            asked += _layouts(spec, hardware)
+            asked += layouts_in(spec, hardware)
         except TrackerError as error:
             raise TrackerError(f"{place}: {error}") from None
 
@@ -97,7 +97,7 @@ def layout_columns(layout: TrainingLayout) -> Row:
     return vars(layout) | {"gpu": layout.gpu.gpu}
 
 
-def _layouts(spec: AdviceSpec, hardware: Hardware) -> Iterator[tuple[Machine, TrainingLayout]]:
+def layouts_in(spec: AdviceSpec, hardware: Hardware) -> Iterator[tuple[Machine, TrainingLayout]]:
     """Every combination of the spec's machines, their counts and the values of its split."""
     splits = expand_matrix(spec.layout.model_dump(exclude_none=True))
     for keys in spec.machines or [MachineKeys()]:
