@@ -26,7 +26,15 @@ named as (
 ),
 
 chosen as (
-    select run_id, setting, arg_min(value, (preference, name_length)) as value
+    select
+        run_id,
+        setting,
+        arg_min(value, (
+            -- Any one of several switches turns these on.
+            setting in ('checkpointing', 'fsdp', 'offload', 'uses_flash') and lower(value) = 'false',
+            preference,
+            name_length
+        )) as value
     from named
     join _setting_names using (name)
     group by run_id, setting

@@ -21,7 +21,12 @@ stated as (
             if(not _switch(given['grouped_query']), null, _size(given['query_groups'])),
             if(f.layers is null, null, 8)
         ) as kv_heads,
-        coalesce(_size(given['vocab']), if(f.layers is null, null, 128256)) as vocab,
+        coalesce(
+            _size(given['vocab']),
+            if(f.layers is null, null, 128256),
+            -- GPT-2's, as Megatron pads it.
+            if(given['tokenizer'] = 'GPT2BPETokenizer', 50304, null)
+        ) as vocab,
         f.layers is not null or given['ffn_multiple'] is not null as is_llama
     from _run_settings
     left join flavors as f

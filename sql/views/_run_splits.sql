@@ -22,7 +22,8 @@ with degrees as (
                 _size(_size(given['local_batch_size']) / _size(given['pipeline_microbatches'])),
                 1
             ), null),
-            _size(given['local_batch_size'])
+            _size(given['local_batch_size']),
+            if(given['early_megatron'] is null, null, _size(given['batch_size']))
         ) as microbatch_size
     from _run_shapes as s
     join store.runs as r using (run_id)
@@ -34,7 +35,11 @@ select
     coalesce(
         _size(given['global_batch_size']),
         -- Hugging Face has a `train_batch_size` too, which is one device's.
-        if(_size(given['deepspeed_microbatch_size']) > 0, _size(given['deepspeed_batch_size']), null),
+        if(
+            given['deepspeed_settings'] is null or given['deepspeed_batch_size'] = given['device_batch_size'],
+            null,
+            _size(given['deepspeed_batch_size'])
+        ),
         _size(given['local_batch_size']) * dp,
         _size(microbatch_size::double * _size(given['accumulation']) * dp)
     ) as global_batch_size,
@@ -45,7 +50,9 @@ select
         if(given['pipeline_schedule'] ilike '%interleaved%', 2, 1)
     )) as virtual_stages,
     case
+        -- Megatron-DeepSpeed states a stage even when DeepSpeed is off.
         when try_cast(given['zero_stage'] as double) in (0, 1, 2, 3)
+            and _switch(given['deepspeed']) is not false
             then try_cast(given['zero_stage'] as double)::bigint
         when given['fsdp'] ilike '%grad_op%' then 2
         when is_torchtitan and (given['dp_shards'] = '1' or dp = _size(given['dp_replicas'])) and cp = 1 then 0

@@ -67,7 +67,8 @@ peaks as (
 
 endings as (
     select run_id, arg_max_null(cause, attempt) = 'out_of_memory' as out_of_memory
-    from (select '' as run_id, '' as cause, 1 as attempt)
+    from attempts
+    semi join described using (run_id)
     group by run_id
 )
 

@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from tests.advice.layouts import gpt, write_table
-from tests.advice.test_settings import HUGGING_FACE
+from tests.advice.test_settings import HUGGING_FACE, MEGATRON
 from tracker.advice.estimate import layout_columns
 from tracker.advice.flags import megatron_flags, torchtitan_flags
 from tracker.errors import TrackerError
@@ -122,3 +122,23 @@ def test_the_flags_read_back_as_the_same_layout(add_runs, ask):
             expected.append(tuple(row[key] for key in keys.split()))
     add_runs(**runs)
     assert ask(f"select {', '.join(keys.split())} from layouts order by run") == expected
+
+
+def test_a_logged_run_gives_the_model_the_speed_and_the_goodput(warehouse, tmp_path, monkeypatch):
+    monkeypatch.setattr("tracker.advice.advise.STORED_CANDIDATES", 1)
+    arguments = MEGATRON | {"micro_batch_size": 1, "use_distributed_optimizer": True}
+    lines = [f"  {name} {'.' * 20} {value}" for name, value in arguments.items()]
+    # A minute of start-up, then three steps of a minute.
+    lines.append("[after megatron is initialized] datetime: 2026-03-02 09:00:00")
+    lines += [
+        f" [2026-03-02 09:0{step + 1}:00] iteration {step}/ 3 | consumed samples: {64 * step} | "
+        "elapsed time per iteration (ms): 60000.0 | lm loss: 7.0E+00 |"
+        for step in (1, 2, 3)
+    ]
+    log = tmp_path / "slow.out"
+    log.write_text("\n".join(lines) + "\n")
+    warehouse.ingest(log, instance="p5.48xlarge", instance_count=2)
+    (row,) = warehouse.advise("slow", set={"tokens": 64 * 8192 * 1080}).itertuples()
+    assert (row.machine, row.machines, row.goodput_fraction) == ("p5.48xlarge", 2, 0.75)
+    assert row.learned_from == ["default@0/slow"]
+    assert row.days == pytest.approx(1, rel=0.3)

@@ -104,3 +104,13 @@ def test_a_config_gives_the_same_model_as_a_run(warehouse, add_runs, tmp_path):
     config.write_text(json.dumps(HUGGING_FACE | {"num_local_experts": 8}))
     with pytest.raises(TrackerError, match="mixture of experts"):
         warehouse.estimate(config, set=rest)
+
+
+def test_a_run_that_went_out_of_memory_is_evidence(warehouse, ask, tmp_path):
+    close = gpt(tp=1, microbatch_size=4, seq_len=1536)
+    asked = write_table(tmp_path / "asked.csv", [gpt(tp=1, microbatch_size=4, seq_len=1664)])
+    assert warehouse.estimate(asked).fits[0]
+    failed = [close, gpt(tp=1, microbatch_size=2, seq_len=3072)]
+    warehouse.ingest(write_table(tmp_path / "failed.csv", failed, lambda x: {"status": "oom"}))
+    assert ask("select out_of_memory, step_s from layouts") == [(True, None)] * 2
+    assert not warehouse.estimate(asked).fits[0]

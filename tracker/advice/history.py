@@ -24,7 +24,7 @@ _GOODPUT = """
         sum(productive_s * coalesce(gpus, 1)) / sum(held_s * coalesce(gpus, 1)) as fraction,
         count(*) as runs,
         sum(held_s) / 3600 as hours
-    from (select '' as run_id, 0 as productive_s, 0 as held_s, 0 as attempts, 0 as startup_s)
+    from goodput
     join _run_gpus using (run_id)
     where productive_s > 0 and held_s >= productive_s and (attempts > 1 or startup_s > 0)
         and ($runs::varchar[] is null or run_id in (select unnest($runs)))
@@ -90,7 +90,7 @@ class History:
         if row["not_modelled"]:
             self._left_out[row["not_modelled"]] += 1
         elif keys["gpu"] is None:
-            self._left_out["no known GPU (give one with `tracker edit REF --instance TYPE`)"] += 1
+            self._left_out["no known GPU (name it with `tracker edit REF --param gpu=NAME`)"] += 1
         elif missing := [name for name, value in keys.items() if value is None]:
             self._left_out[f"no {missing[0]}"] += 1
         elif not (row["step_s"] or row["peak_memory_gib"] or row["out_of_memory"]):
