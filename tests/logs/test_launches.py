@@ -145,6 +145,13 @@ def test_megatrons_timers_validation_sets_and_saves(tmp_path):
     assert phases(run)[1:] == [("checkpoint", None, 2, 6), ("checkpoint", None, 7, 7.5)]
 
 
+def test_a_checkpoint_shows_the_steps_after_the_last_line(tmp_path):
+    text = "  global_batch_size ..... 4\n" + START + iteration(10, 1000) + iteration(20, 1000)
+    text += "  successfully saved checkpoint from iteration      27 to /c\n"
+    (run,) = read_text(tmp_path, text)
+    assert (run.last_step, run.facts.samples, steps(run)[-1]) == (27, 108, (20, 1))
+
+
 def bar(step, second):
     return f"\r {step}%|## | {step}/100 [00:{second:02}<00:10,  2.00s/it]"
 

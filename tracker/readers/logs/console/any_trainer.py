@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from tracker.readers.logs.console.blocks import Line
+from tracker.readers.logs.console.blocks import Block, Line, Shape
 from tracker.readers.logs.console.descriptions import Description
 from tracker.readers.logs.console.launch import Launch
 from tracker.readers.logs.console.layouts import Columns, Statement
@@ -29,6 +29,8 @@ BATCH = re.compile(
 EPOCH = re.compile(
     rf"(?<![\w.-])epoch{_TO_COUNT}(?P<epoch>\d+(?:\.\d+)?)(?: ?/ *(?P<planned_epochs>\d+))?", re.I
 )
+# A quick look for the above, in a line's shape.
+COUNTED = re.compile(rb"(?:step|iter|iteration|updates?|epoch)\W*0")
 # What training is judged by. Settings such as loss_scale and loss_weight are not.
 MEASURE = re.compile(
     r"(?:^|[\W_])(?:loss(?:es)?|nll|ppl|perplexity|acc|accuracy|reward)"
@@ -78,6 +80,9 @@ class AnyTrainer(StepLines):
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self._steps_before, self._latest = dict(state["steps_before"]), state["latest"]
+
+    def shapes_in(self, block: Block) -> list[Shape]:
+        return [s for s in super().shapes_in(block) if COUNTED.search(block.shapes[s].lower())]
 
     def statement_in(self, line: Line) -> Statement | None:
         text = line.as_printed

@@ -7,6 +7,7 @@ are tried on one line of each, and the numbers of all the others are picked out 
 from __future__ import annotations
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -97,13 +98,20 @@ class Block:
         self.shapes, self.shape_of = self._shapes()
         self._by_shape = np.argsort(self.shape_of, kind="stable")
         self._shape_starts = np.append(0, np.cumsum(np.bincount(self.shape_of))).tolist()
+        self._examples: dict[Shape, Line] = {}
         self._all_shapes = b"".join(self.shapes)
 
     def __len__(self) -> int:
         return len(self._line_starts) - 1
 
+    def example(self, shape: Shape) -> Line:
+        """The first line of a shape."""
+        if shape not in self._examples:
+            self._examples[shape] = self.line(self._by_shape[self._shape_starts[shape]])
+        return self._examples[shape]
+
     def line(self, row: int) -> Line:
-        start, end = self._line_starts[row : row + 2].tolist()
+        start, end = self._line_starts.item(row), self._line_starts.item(row + 1)
         as_printed = self._data[start:end].decode().rstrip().rstrip("\b\0")
         prefix = LAUNCHER_PREFIX.match(as_printed)
         assert prefix
@@ -113,21 +121,20 @@ class Block:
     def rows_of(self, shape: Shape) -> Column:
         return self._by_shape[self._shape_starts[shape] : self._shape_starts[shape + 1]]
 
-    def first_row(self, shape: Shape) -> int:
-        return int(self._by_shape[self._shape_starts[shape]])
-
     def shapes_holding(self, words: Sequence[str]) -> list[Shape]:
         """The shapes that contain any of the words, which must have no digit but 0."""
         present = [word for word in map(str.encode, words) if word in self._all_shapes]
         return sorted({i for w in present for i, shape in enumerate(self.shapes) if w in shape})
 
     def lines_of(self, shapes: Sequence[Shape]) -> Iterator[Line]:
-        return map(self.line, sorted(r for shape in shapes for r in self.rows_of(shape).tolist()))
+        import numpy as np
+
+        return map(
+            self.line, np.flatnonzero(np.isin(self.shape_of, shapes)).tolist() if shapes else ()
+        )
 
     def tokens_within(self, line: Line, spans: Sequence[tuple[int, int]]) -> list[range]:
         """For each span of `line.as_printed`, the tokens that reach into it."""
-        from bisect import bisect_left, bisect_right
-
         row, text = line.number - self.first_line, line.as_printed
         first, last = self._first_token[row : row + 2].tolist()
         edges = (self._edges[2 * first + 1 : 2 * last + 1] - self._line_starts[row]).tolist()
@@ -146,7 +153,7 @@ class Block:
 
         ranks = np.full(len(self), NO_RANK)
         for shape in self.shapes_holding(("0: ", "0]")):
-            line = self.line(self.first_row(shape))
+            line = self.example(shape)
             if line.rank is not None and (prefix := LAUNCHER_PREFIX.match(line.as_printed)):
                 (tokens,) = self.tokens_within(line, [prefix.span(prefix.lastindex or 0)])
                 rows = self.rows_of(shape)

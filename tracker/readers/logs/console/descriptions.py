@@ -41,9 +41,11 @@ class Description(NamedTuple):
     # Names and values follow each of these.
     step_line: Pattern | None = None
     value_lines: Sequence[Pattern] = ()
-    # Lines that a launch prints once, before it trains. The last kind may have a `first_step`.
+    # Lines that a launch prints once: as it starts up, and just before its first step.
     starts: Sequence[Pattern] = ()
     training_starts: Pattern | None = None
+    save_starts: Pattern | None = None
+    save_ends: Pattern | None = None
     # For each meaning, the names that may have it. For `gpus`, the parameters to multiply.
     fields: Mapping[Meaning, Sequence[str]] = {}
     # Below zero, these metrics stand for "not known".
@@ -55,8 +57,19 @@ class Description(NamedTuple):
     words: Sequence[str] = ("",)
     job: str | None = None
 
+    def notes(self) -> list[Pattern]:
+        """The patterns for lines without metrics."""
+        single = (
+            self.training_starts,
+            self.finished,
+            self.failed,
+            self.save_starts,
+            self.save_ends,
+        )
+        return [*self.starts, *self.patterns, *filter(None, single)]
 
-_PATTERN_KEYS = ("finished", "failed", "step_line", "training_starts")
+
+_PATTERN_KEYS = ("finished", "failed", "step_line", "training_starts", "save_starts", "save_ends")
 _PATTERN_LIST_KEYS = ("patterns", "value_lines", "starts")
 
 
@@ -102,6 +115,8 @@ def _settings_model() -> Any:
         value_lines: list[Annotated[Pattern, BeforeValidator(_compiled)]] = Field([])
         starts: list[Annotated[Pattern, BeforeValidator(_compiled)]] = Field([])
         training_starts: Annotated[Pattern | None, BeforeValidator(_compiled)] = None
+        save_starts: Annotated[Pattern | None, BeforeValidator(_compiled)] = None
+        save_ends: Annotated[Pattern | None, BeforeValidator(_compiled)] = None
         fields: dict[Meaning, Annotated[list[str], BeforeValidator(_listed)]] = Field({})
         never_negative: list[str] = Field([])
         times_one_step: bool = False

@@ -13,9 +13,11 @@ Sign: TypeAlias = Cause | Literal["traceback", "exception", "job"]
 MESSAGE_CHARACTERS = 300
 
 WORDS = (
-    *("CANCELLED", "FAILED", "StepId", "SLURM_JOB", "Traceback", "Error", "error", "ERROR"),
-    *("Exception", "KeyboardInterrupt", "emory", "oom", "imeout", "imed out", "signal", "Signal"),
-    *("Segmentation fault", "terminate called", "core dumped", "srun: ", "fallen off the bus"),
+    *("CANCELLED", "FAILED", "StepId", "SLURM_JOB", "srun: ", "Traceback", "Error", "Exception"),
+    *("of memory", "allocate memory", "memory limit", "oom-kill", "oom_kill", "uncorrectable"),
+    *("operation timeout", "imed out", "monitoredBarrier", "got stuck", "fallen off the bus"),
+    *("KeyboardInterrupt", "death signal", "Segmentation fault", "terminate called"),
+    *("Fatal Python", "core dumped", "(exitcode"),
 )
 _KILL = re.compile(r"\*\*\* (?:JOB|STEP) (\d+)\S* (?:ON \S+ )?(?:CANCELLED|FAILED)\b(.*)")
 _JOB = re.compile(r"(?:\bStepId=|^(?:\++ )?(?:export )?SLURM_JOB_?ID ?[=:] ?)(\d+)")
@@ -66,7 +68,7 @@ class Ending(NamedTuple):
 
 
 def endings_in(block: Block) -> list[Ending]:
-    shapes = [s for s in block.shapes_holding(WORDS) if _ending(block.line(block.first_row(s)))]
+    shapes = [s for s in block.shapes_holding(WORDS) if _ending(block.example(s))]
     return [ending for line in block.lines_of(shapes) if (ending := _ending(line))]
 
 

@@ -17,6 +17,7 @@ from tracker.readers.logs.columns import (
     repeated,
 )
 from tracker.readers.logs.console.descriptions import Description, Meaning
+from tracker.readers.logs.console.saves import Saves
 from tracker.readers.logs.console.step_timer import Reports, StepTimer
 from tracker.readers.logs.run import LogRun, too_many_steps
 from tracker.readers.logs.values import length, whole_number
@@ -82,7 +83,7 @@ class Launch:
     # For each metric, the last step at which it was kept.
     kept_until: dict[str, float] = field(default_factory=dict)
     tallies: dict[str, Tally] = field(default_factory=dict)
-    checkpoints: list[list[float | None]] = field(default_factory=list)
+    saves: Saves = field(default_factory=Saves)
     # Since its last step: whether something crashed, and when Slurm killed it (0 if undated).
     has_crashed: bool = False
     killed_at: float | None = None
@@ -101,12 +102,14 @@ class Launch:
         launch = cls(**state)
         launch.setup, launch.timer = Setup(**state["setup"]), StepTimer(**state["timer"])
         launch.tallies = {meaning: Tally(**tally) for meaning, tally in state["tallies"].items()}
+        launch.saves = Saves(**state["saves"])
         return launch
 
     def state(self) -> dict[str, Any]:
         own = {each.name: getattr(self, each.name) for each in fields(self)}
         tallies = {meaning: vars(tally) for meaning, tally in self.tallies.items()}
-        return own | {"setup": self.setup.state(), "timer": vars(self.timer), "tallies": tallies}
+        parts = {"setup": self.setup.state(), "timer": vars(self.timer), "saves": vars(self.saves)}
+        return own | parts | {"tallies": tallies}
 
     def add_metrics(
         self,
@@ -159,7 +162,7 @@ class Launch:
         if facts.status == "finished":
             run.cause = run.message = None
         if self.reports:
-            run.first_step, run.last_step = timer.first_step, timer.step
+            run.first_step, run.last_step = timer.first_step, self._last_step(facts.status)
             self._add_amounts(run, description)
         self._add_times(run)
         if timer.timed_steps > limits.LOGGED_STEPS:
@@ -172,6 +175,13 @@ class Launch:
         if epochs and "batches" in latest:
             return epochs * latest["batches"]
         return latest.get("planned") or setup.planned
+
+    def _last_step(self, status: Status | None) -> int:
+        """Training may go on past its last step line, to a checkpoint or to the end of its plan."""
+        step, interval = self.timer.step, self.timer.interval
+        interval = max(interval, whole_number(self.setup.params.get("log_interval")) or 0)
+        later = [self.saves.step, (self.planned() or 0) if status == "finished" else 0]
+        return int(max([step, *(each for each in later if each < step + interval)]))
 
     def _status(self, description: Description) -> Status | None:
         planned, timer = self.planned(), self.timer
@@ -187,7 +197,8 @@ class Launch:
     def _add_amounts(self, run: LogRun, description: Description) -> None:
         facts, timer = run.facts, self.timer
         skipped = max(timer.first_step - 1, 0)
-        steps = timer.step - timer.first_step + 1
+        last = run.last_step or timer.step
+        steps = last - timer.first_step + 1
 
         def setting(meaning: Meaning) -> float | None:
             stated = _parameters(facts.params, description.fields.get(meaning, ()))
@@ -198,10 +209,10 @@ class Launch:
             return tally.mean(timer.first_step - 1) if tally else setting(meaning)
 
         batch = self.tallies["batch_size"].first if "batch_size" in self.tallies else None
-        samples = self._share("samples", batch or setting("batch_size"))
+        samples = self._share("samples", last, batch or setting("batch_size"))
         if not samples and (size := mean("batch_size")):
             samples = (size * skipped, size * steps)
-        tokens = self._share("tokens", None)
+        tokens = self._share("tokens", last, None)
         if samples and (sequence := setting("sequence_length")):
             product = (samples[0] * sequence, samples[1] * sequence)
             # A total such as 2.62M has lost digits that the product has.
@@ -217,23 +228,27 @@ class Launch:
         percent = mean("mfu_percent")
         facts.mfu = mean("mfu") if percent is None else round(percent / 100, 12)
 
-    def _share(self, meaning: Meaning, per_step: float | None) -> tuple[float, float] | None:
+    def _share(
+        self, meaning: Meaning, last_step: int, per_step: float | None
+    ) -> tuple[float, float] | None:
         """A running total at the launch's start, and what the launch added to it."""
         if not (tally := self.tallies.get(meaning)):
             return None
+        logged_steps = tally.last_step - tally.first_step
+        mean = (tally.last - tally.first) / logged_steps if logged_steps else per_step
+        at_end = tally.last + (mean or 0) * max(last_step - tally.last_step, 0)
         if self.timer.first_step <= 1:
-            return 0, tally.last
-        if not per_step and tally.last_step > tally.first_step:
-            per_step = (tally.last - tally.first) / (tally.last_step - tally.first_step)
+            return 0, at_end
+        per_step = per_step or mean
         if not per_step or tally.last < tally.first:
             return None
         before = max(tally.first - per_step * (tally.first_step - self.timer.first_step + 1), 0)
-        return before, tally.last - before
+        return before, at_end - before
 
     def _add_times(self, run: LogRun) -> None:
         setup, timer, facts = self.setup, self.timer, run.facts
         starts = [at for at in (setup.training_at, timer.started_at) if at is not None]
-        spent = timer.timed_us
+        spent = max(timer.timed_us, 0 if starts else timer.by_clock_us)
         if starts:
             facts.started_at = _nanoseconds(min(starts))
             spent = max(spent, (timer.ended_at or 0) - min(starts))
@@ -243,7 +258,7 @@ class Launch:
             if setup.initialised_at is not None:
                 run.add_phase("init", None, _nanoseconds(setup.initialised_at), training)
             run.add_phase("train", None, training, _nanoseconds(self.latest.get("trained_at")))
-        for start, end in self.checkpoints:
+        for start, end in self.saves.times:
             if end is not None:
                 run.add_phase("checkpoint", None, _nanoseconds(start), _nanoseconds(end))
 

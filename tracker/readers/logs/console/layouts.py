@@ -105,24 +105,26 @@ class Layouts:
     def _groups(self, block: Block, shape: Shape) -> Iterator[tuple[_Layout, Column]]:
         import numpy as np
 
-        key, rows = block.shapes[shape], block.rows_of(shape)
+        key = block.shapes[shape]
         if key not in self._known:
-            self._known[key] = self._layout(block, rows[0])
-        layout = self._known[key]
+            self._known[key] = self._layout(block, block.example(shape))
+        if not (layout := self._known[key]):
+            return
+        rows = block.rows_of(shape)
         while layout and layout.in_names:
             found = np.nan_to_num(block.numbers(rows[:, None], list(layout.in_names)))
             fits = (found == list(layout.in_names.values())).all(axis=1)
             yield layout, rows[fits]
             if not len(rows := rows[~fits]):
                 return
-            layout = self._layout(block, rows[0])
+            layout = self._layout(block, block.line(rows[0]))
         if layout:
             yield layout, rows
 
-    def _layout(self, block: Block, row: int) -> _Layout | None:
+    def _layout(self, block: Block, line: Line) -> _Layout | None:
         import numpy as np
 
-        line = block.line(row)
+        row = line.number - block.first_line
         if not (statement := self._statement_in(line)):
             return None
 

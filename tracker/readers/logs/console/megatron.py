@@ -16,7 +16,14 @@ from tracker.readers.logs.console.statements import counters_in
 from tracker.readers.logs.console.step_lines import StepLines
 from tracker.readers.logs.console.step_timer import Reports
 from tracker.readers.logs.run import LogRun
-from tracker.readers.logs.values import NUMBER, length, parameter, snake_case, whole_number
+from tracker.readers.logs.values import (
+    NUMBER,
+    length,
+    parameter,
+    seconds_in,
+    snake_case,
+    whole_number,
+)
 
 ITERATION = re.compile(r"iteration\s+(?P<step>\d{1,12})\s*/\s*(?P<planned>\d{1,12})\s*(?=\|)")
 # Another rank's output can follow the number without a break.
@@ -36,7 +43,6 @@ TIMER = re.compile(
     rf"(?P<name>[a-z][\w -]*?) ?\.{{3,}}: (?:\({NUMBER}, )?(?P<value>{NUMBER})(?:\)$|(?<!\()$)"
 )
 ARGUMENT = re.compile(r"(?:\S+: +)?(\w+) \.{3,} ?(?![.:])(.*)")
-SAVE = re.compile(r"saving checkpoint at iteration|successfully saved checkpoint|save-checkpoint")
 SAVE_TIMER = re.compile(rf"save-checkpoint[ .]*: (?:\({NUMBER}, )?({NUMBER})")
 MILESTONE = re.compile(r"\[(after megatron is initialized|exiting [^]]*)\] datetime:")
 
@@ -52,6 +58,10 @@ MEGATRON = Description(
     ],
     training_starts=re.compile(r"\[before the start of training step\] datetime:"),
     finished=re.compile(r"\[after training is done\] datetime:"),
+    save_starts=re.compile(r"saving checkpoint at iteration"),
+    save_ends=re.compile(
+        r"successfully saved checkpoint (?:from|at) iteration +(?P<saved_step>\d+)"
+    ),
     patterns=[re.compile(r"successfully loaded checkpoint .* at iteration +(?P<resumed_step>\d+)")],
     fields={
         "step_time": ["elapsed_time_per_iteration_ms", "elapsed_time_per_iteration_s"],
@@ -103,7 +113,9 @@ class Megatron(StepLines):
 
     def is_note(self, line: Line) -> bool:
         text = line.text
-        is_own = ARGUMENT.fullmatch(text) or any(p.search(text) for p in (SAVE, MILESTONE, MEMORY))
+        is_own = ARGUMENT.fullmatch(text) or any(
+            p.search(text) for p in (SAVE_TIMER, MILESTONE, MEMORY)
+        )
         return bool(is_own or deepspeed_setting(line)) or super().is_note(line)
 
     def hear_note(self, line: Line, at: float | None) -> None:
@@ -123,27 +135,12 @@ class Megatron(StepLines):
             launch.cause = "time_limit" if " minutes]" in line.text else None
             if at is not None:
                 launch.latest.setdefault("trained_at", at)
-        elif SAVE.search(line.text):
-            self._hear_save(line, at)
+        elif found := SAVE_TIMER.search(line.text):
+            launch.saves.took(seconds_in(found[1], per_second=1000) or 0, self.last_step_end(line))
         elif "memory (MB)" in line.text:
             self._hear_memory(line)
-        elif "] datetime:" in line.text:
+        elif "..." not in line.text:
             super().hear_after_steps(line, at)
-
-    def _hear_save(self, line: Line, at: float | None) -> None:
-        """Only the time for which training waits counts: an asynchronous save ends much later."""
-        saves, step_end = self.launch.checkpoints, self.last_step_end(line)
-        is_open = bool(saves) and (saves[-1][0] or 0) >= (step_end or 0) - US_PER_S
-        if "saving checkpoint" in line.text:
-            if (start := at or step_end) and not (is_open and saves[-1][1] is None):
-                saves.append([start, None])
-        elif found := SAVE_TIMER.search(line.text):
-            if not is_open and step_end:
-                saves.append([step_end, None])
-            if saves and (is_open or step_end) and (milliseconds := length(found[1])):
-                saves[-1][1] = (saves[-1][0] or 0) + min(round(milliseconds * 1000), 10**12)
-        elif is_open and at is not None and at >= (saves[-1][0] or 0):
-            saves[-1][1] = saves[-1][1] or at
 
     def _hear_memory(self, line: Line) -> None:
         """Each rank reports its own, and ranks that print at once share a line."""
@@ -193,7 +190,7 @@ class Megatron(StepLines):
             params["train_iters"] = params.get("train_iters") or int(planned)
         run = super().run_of(launch)
         if run.facts.samples is None and (batch := _batch_of_early_versions(params)):
-            steps = launch.timer.step - launch.timer.first_step + 1
+            steps = (run.last_step or 0) - launch.timer.first_step + 1
             run.facts.samples = whole_number(batch * steps) or None
         return run
 

@@ -245,7 +245,8 @@ class _Listener:
             grammars.append(type(grammars[-1])(self._source))
 
     def _warn_of_cut(self, line: Line) -> None:
-        if not self.warnings and line.text[-1:].isdigit():
+        found = self._format()
+        if not self.warnings and (line.text[-1:].isdigit() or (found and found.statement_in(line))):
             self.warnings.append(
                 f"Line {line.number} may be cut off, so it was left out. "
                 "If it is whole, end it with a newline."

@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from tracker.readers.logs.columns import US_PER_S, Column
-from tracker.readers.logs.console.blocks import Block, Line
+from tracker.readers.logs.console.blocks import Block, Line, Shape
 
 DAY_US = 86_400 * US_PER_S
 
@@ -41,6 +41,7 @@ _SUBJECT = re.compile(
     r"|eta|elapsed|took|step|epoch|loss|at|on|in|since|until)\b",
     re.I,
 )
+_OPENING = re.compile(rb".*?0:0:0(?:[,:+-]0|Z| [AP]M)*")
 _MOST_PREFIX_WORDS = 4
 _PARTS = (
     *("year", "year_last", "month", "day", "month_day"),
@@ -61,15 +62,16 @@ def stamp_in(line: Line) -> re.Match[str] | None:
 def stamps_of(block: Block) -> Stamps:
     import numpy as np
 
-    # For each shape: the token of each part or -1, its kind, its zone's sign, its half of the day.
-    layouts = np.full((len(block.shapes), len(_PARTS) + 3), -1)
+    # Shapes that begin alike have their stamps in the same place, whatever their messages.
+    openings: dict[bytes, int] = {}
+    known, chosen = [[-1] * (len(_PARTS) + 3)], [0] * len(block.shapes)
     for shape in block.shapes_holding(["0:0:0"]):
-        line = block.line(block.first_row(shape))
-        if found := stamp_in(line):
-            tokens = block.tokens_within(line, [found.span(part) for part in _PARTS])
-            sign = -1 if (found["zone"] or "").startswith("-") else 1
-            half = {" AM": 0, " PM": 12}.get(found["half"], -1)
-            layouts[shape] = [*(t[0] if t else -1 for t in tokens), _kind(found), sign, half]
+        opening = _OPENING.match(block.shapes[shape])[0]  # type: ignore[index]
+        if opening not in openings:
+            openings[opening] = len(known)
+            known.append(_layout(block, shape) or known[0])
+        chosen[shape] = openings[opening]
+    layouts = np.array(known)[chosen]
 
     stamps = Stamps(np.full(len(block), np.nan), np.zeros(len(block), np.int8))
     rows = np.flatnonzero(layouts[block.shape_of, len(_PARTS)] > 0)
@@ -84,6 +86,17 @@ def stamps_of(block: Block) -> Stamps:
             stamps.at[rows] = _microseconds(parts, kind, sign)
         stamps.kind[rows] = np.where(np.isnan(stamps.at[rows]), Kind.NONE, kind)
     return stamps
+
+
+def _layout(block: Block, shape: Shape) -> list[int] | None:
+    """The token of each part or -1, the kind, the zone's sign, and the hours that PM adds or -1."""
+    line = block.example(shape)
+    if not (found := stamp_in(line)):
+        return None
+    tokens = block.tokens_within(line, [found.span(part) for part in _PARTS])
+    sign = -1 if (found["zone"] or "").startswith("-") else 1
+    half = {" AM": 0, " PM": 12}.get(found["half"], -1)
+    return [*(each[0] if each else -1 for each in tokens), _kind(found), sign, half]
 
 
 def _kind(found: re.Match[str]) -> Kind:

@@ -64,6 +64,11 @@ def of_split(pairs: Sequence[Pair], split: str) -> list[Pair]:
     return [p if EVALUATION.search(p.name) else p._replace(name=prefix + p.name) for p in pairs]
 
 
+def groups_in(line: Line, patterns: Sequence[Pattern]) -> dict[str, str]:
+    hits = (hit[0] for pattern in patterns if pattern.groupindex and (hit := search(pattern, line)))
+    return {name: text.strip() for hit in hits for name, text in hit.groupdict().items() if text}
+
+
 def add_groups(setup: Setup, groups: dict[str, str]) -> None:
     """Notes what the groups of a pattern say about the launch that is being set up."""
     for name, text in groups.items():

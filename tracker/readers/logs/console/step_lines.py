@@ -4,14 +4,14 @@ import math
 from typing import Any, NamedTuple
 
 from tracker.readers.logs.columns import US_PER_S, Column, carried_forward, is_new_high
-from tracker.readers.logs.console.blocks import Block, Line
+from tracker.readers.logs.console.blocks import Block, Line, Shape
 from tracker.readers.logs.console.descriptions import MEANINGS, Description, Meaning
 from tracker.readers.logs.console.endings import MESSAGE_CHARACTERS, Ending
 from tracker.readers.logs.console.launch import Launch, Setup
 from tracker.readers.logs.console.layouts import Columns, Layouts, Series, Statement
 from tracker.readers.logs.console.pairs import is_in_milliseconds
 from tracker.readers.logs.console.stamps import DAY_US, Kind, Stamps
-from tracker.readers.logs.console.statements import add_groups, search, statement_in
+from tracker.readers.logs.console.statements import add_groups, groups_in, search, statement_in
 from tracker.readers.logs.console.step_timer import Reports, StepTimer
 from tracker.readers.logs.console.surroundings import GRACE_US
 from tracker.readers.logs.run import LogRun
@@ -56,6 +56,7 @@ class StepLines:
         self._meanings: dict[str, Meaning] = {
             name: meaning for meaning in MEANINGS for name in description.fields.get(meaning, ())
         }
+        self._notes = description.notes()
         self._is_note: dict[bytes, bool] = {}
         # The lines of the steps that were just read, and the end of the one before and of each.
         self._step_ends: tuple[Column, Column] = (None, None)
@@ -79,17 +80,24 @@ class StepLines:
     def restore(self, state: dict[str, Any]) -> None:
         self.launches, self.setup = [Launch.restored(state["launch"])], Setup(**state["setup"])
 
+    def shapes_in(self, block: Block) -> list[Shape]:
+        return block.shapes_holding(self.description.words)
+
     def statement_in(self, line: Line) -> Statement | None:
         return statement_in(line, self.description)
 
     def is_whole(self, line: Line) -> bool:
         """Whether a last line without a newline can be trusted not to stop inside a value."""
-        return self.statement_in(line) is None and not line.text[-1:].isdigit()
+        if self.statement_in(line):
+            return line.text.endswith(("}", "]", ")", "|", "%", "ms", "iB"))
+        return not line.text[-1:].isdigit()
 
     def read(self, block: Block, stamps: Stamps, endings: list[Ending]) -> None:
         import numpy as np
 
-        shapes = block.shapes_holding(self.description.words)
+        shapes = self.shapes_in(block)
+        if not shapes and not endings:
+            return
         columns = self._layouts.columns(block, shapes)
         is_dated = np.isin(stamps.kind, (Kind.LOCAL, Kind.UTC))
         is_dated |= (stamps.kind == Kind.YEAR_LAST) & self.description.month_first
@@ -142,19 +150,13 @@ class StepLines:
         np.copyto(counters["step"], within, where=np.isnan(counters["step"]) & (within >= 0))
 
     def is_note(self, line: Line) -> bool:
-        about = self.description
-        patterns = (*about.starts, about.training_starts, about.finished, about.failed)
-        return any(search(pattern, line) for pattern in (*patterns, *about.patterns))
+        return any(search(pattern, line) for pattern in self._notes)
 
     def hear_note(self, line: Line, at: float | None) -> None:
-        about = self.description
-        for pattern in (*about.starts, about.training_starts, *about.patterns):
-            if hit := search(pattern, line):
-                groups = {name: text.strip() for name, text in hit[0].groupdict().items() if text}
-                add_groups(self.setup, groups)
-        if search(about.training_starts, line) and self.setup.training_at is None:
+        """Hears a note that may set a launch up."""
+        add_groups(self.setup, groups_in(line, self._notes))
+        if search(self.description.training_starts, line) and self.setup.training_at is None:
             self.setup.training_at = at
-            self.launch.last_line = max(self.launch.last_line, line.number)
 
     def hear_after_steps(self, line: Line, at: float | None) -> None:
         """Hears a note again, once the steps before it are in."""
@@ -166,13 +168,15 @@ class StepLines:
         elif search(about.failed, line):
             launch.status, launch.cause = "failed", "error"
             launch.message = line.text[:MESSAGE_CHARACTERS]
-        for pattern in about.patterns:
-            hit = "checkpoint_s" in pattern.groupindex and search(pattern, line)
-            if hit and at is not None and (seconds := seconds_in(hit[0]["checkpoint_s"])):
-                start = at - round(seconds * US_PER_S)
-                # Other ranks report the same save.
-                if not launch.checkpoints or start >= (launch.checkpoints[-1][1] or 0):
-                    launch.checkpoints.append([start, at])
+        elif search(about.save_starts, line):
+            launch.saves.begin(at, self.last_step_end(line))
+        elif search(about.save_ends, line):
+            launch.saves.end(at, self.last_step_end(line))
+        groups = groups_in(line, self._notes)
+        if at is not None and (seconds := seconds_in(groups.get("checkpoint_s"))):
+            launch.saves.add(at - round(seconds * US_PER_S), at)
+        if step := whole_number(groups.get("saved_step")):
+            launch.saves.step = step
 
     def last_step_end(self, line: Line) -> float | None:
         """When the last step before a line ended. For `hear_after_steps`."""
@@ -206,11 +210,11 @@ class StepLines:
     def _new_launch(self) -> Launch:
         return Launch(timer=StepTimer(self.description.times_one_step))
 
-    def _has_note(self, block: Block, shape: int) -> bool:
+    def _has_note(self, block: Block, shape: Shape) -> bool:
         if len(self._is_note) > Layouts.MOST_REMEMBERED:
             self._is_note.clear()
         if (key := block.shapes[shape]) not in self._is_note:
-            self._is_note[key] = self.is_note(block.line(block.first_row(shape)))
+            self._is_note[key] = self.is_note(block.example(shape))
         return self._is_note[key]
 
     def _start_kind(self, line: Line) -> str | None:

@@ -52,6 +52,8 @@ class StepTimer:
     started_at: float | None = None
     timed_us: float = 0
     timed_steps: int = 0
+    # By the times of day, which unlike the steps' sum take in evaluations and saves.
+    by_clock_us: float = 0
     # For each epoch, its start and the sum of its steps.
     epochs: dict[str, list[Any]] = field(default_factory=dict)
 
@@ -94,6 +96,7 @@ class StepTimer:
         by_clock = np.diff(reports.time_of_day, prepend=_number(self.time_of_day))
         # Across midnight; a small step back is another rank's clock.
         by_clock = np.where(by_clock < -DAY_US / 2, by_clock + DAY_US, by_clock) / US_PER_S
+        self.by_clock_us += float(np.nansum(np.round(_sound(by_clock) * US_PER_S)))
         last = _sound(reports.step_s)
         for seconds in (by_total, by_date, by_clock):
             last = np.where(np.isnan(last), _sound(seconds) / covered.clip(1), last)
