@@ -1,5 +1,5 @@
--- One row per schedule run and lane. A fixed order has no lanes.
--- lane: its number, from 0. A first-stage node's lanes are next to each other.
+-- One row per schedule run and slot: a first-stage node's place for a microbatch. An order has none.
+-- lane: the slot's number, from 0. A first-stage node's slots are next to each other.
 -- nodes: a list of the nodes that its microbatches visit, in order.
 -- stages: a list of those nodes' stages.
 select

@@ -24,13 +24,13 @@ microbatches = 2
 """
 
 
-def random_order(generator, ranks, chunks, microbatches):
+def random_order(generator, ranks, chunks, microbatches, backwards="BI"):
     """Any placement and any mixture of whole and split passes, in a sequence that can run."""
     rank_of = generator.sample(list(range(ranks)) * chunks, ranks * chunks)
     rows, ready = [[] for _ in range(ranks)], [(0, "F", m) for m in range(microbatches)]
     while ready:
         stage, kind, m = ready.pop(generator.randrange(len(ready)))
-        kind = generator.choice("BI") if kind == "B" else kind
+        kind = generator.choice(backwards) if kind == "B" else kind
         rows[rank_of[stage]].append(Pass(stage, kind, m))
         if kind == "F":
             ready.append((stage + 1, "F", m) if stage + 1 < len(rank_of) else (stage, "B", m))
@@ -81,10 +81,16 @@ def test_a_blocking_send_holds_its_sender_until_the_receiver_has_it():
     assert starts == [0, 2, 13, 24]
 
 
+@pytest.mark.parametrize("name", ["interleaved", "zero-bubble", "zbv"])
+def test_orders_that_post_their_receives_early_ignore_blocking_sends(name):
+    keys = {"cluster": {"hop_s": 1}, "chunks": 2}
+    assert simulate(name, 4, 8, blocking_sends=True, **keys) == simulate(name, 4, 8, **keys)
+
+
 def test_blocking_sends_never_deadlock_and_never_help():
     generator = random.Random(1)
     for _ in range(40):
-        order, times = random_order(generator, 3, 2, 4), random_times(generator, 3)
+        order, times = random_order(generator, 3, 1, 4, "B"), random_times(generator, 3)
         free, held = (
             simulate_fixed_order(problem(order.lines(), 3, 4, blocking_sends=blocks, **times))
             for blocks in (False, True)

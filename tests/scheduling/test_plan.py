@@ -131,7 +131,7 @@ def test_kept_routes_that_differ_are_not_one_route_for_each_node():
     shared = Kept("run", "collision-aware", placement, [[0, 2], [0, 2], [1, 3], [1, 3]])
     differing = Kept("run", "collision-aware", placement, [[0, 2], [0, 3], [1, 2], [1, 3]])
 
-    assert kept_outcome(problem, shared).routes == shared.lanes
+    assert kept_outcome(problem, shared).routes == shared.slots
     with pytest.raises(TrackerError, match=r"does not fit this pipeline\.routes_per_node"):
         kept_outcome(problem, differing)
 
@@ -198,3 +198,19 @@ def test_a_bad_link_table_is_refused_with_its_cause(cli, two_places, table, word
 
 def test_a_spec_without_an_order_cannot_be_simulated(cli, two_places):
     assert "tracker plan" in cli("simulate", two_places).stderr
+
+
+def test_diff_averages_each_seed_once_and_says_when_the_seeds_differ(cli, warehouse, tmp_path):
+    spec = write_spec(tmp_path, pipeline__stage_sizes=[6, 3, 3], search__effort=0.0001)
+    first = warehouse.plan(spec, seed=[0, 1])
+    warehouse.plan(spec, seed=1)
+    warehouse.plan(spec, seed=2, set={"model.forward_s": 2})
+    warehouse.simulate("small@2", set={"model.forward_s": 3})
+
+    rows = warehouse.diff("small@1", "small@2").set_index("key")
+    times = first[first.strategy == "topology-blind"].iteration_s
+    assert times.nunique() == 2
+    assert float(rows.before["topology-blind iteration_s"]) == pytest.approx(times.mean())
+    printed = " ".join(cli("diff", "small@1", "small@2").stdout.split())
+    assert "The seeds differ: the mean of seeds 0" in printed and "and seed 2 after" in printed
+    assert "seed" not in cli("diff", "small@2", "small@3").stdout

@@ -10,7 +10,7 @@ from tracker.scheduling.reported import parse_schedule, reported_strategies, spe
 from tracker.scheduling.schedule_file import schedule_document
 from tracker.scheduling.strategies import plan
 
-# One lane to a node and hops of 2 s: 5.25 s of work and four hops make 13.25 s.
+# One slot to a node and hops of 2 s: 5.25 s of work and four hops make 13.25 s.
 FILE = {
     "delays": [[0 if a == b else 2 for b in range(4)] for a in range(4)],
     "memory": 1,
@@ -56,7 +56,7 @@ def test_a_file_is_checked_and_simulated_beside_its_own_time(warehouse, store, t
     aware = rows["collision-aware"]
     assert (aware["pipeline_s"], aware["reported_pipeline_s"], aware["sync_s"]) == (13.25, 13, None)
     assert aware["broken_rules"] == []
-    assert rows["topology-blind"]["broken_rules"] == ["node 2 carries 2 lanes, over 1"]
+    assert rows["topology-blind"]["broken_rules"] == ["node 2 carries 2 slots, over 1"]
     assert (len(rows), again.added) == (2, [])
     slower = warehouse.simulate("schedule-collision-aware", set={"cluster.hop_overhead_s": 1})
     assert list(slower["pipeline_s"]) == [17.25]
@@ -113,9 +113,9 @@ def test_a_file_that_is_cut_anywhere_gives_no_run(tmp_path):
 def test_a_file_conveys_the_compute_times(forward_s):
     problem = problem_with(model__forward_s=forward_s)
     _, *outcomes = plan(problem, 0)
-    lanes_of = {outcome.strategy: outcome.routes for outcome in outcomes}
+    slots_of = {outcome.strategy: outcome.routes for outcome in outcomes}
 
-    document = schedule_document(problem, outcomes[0].timeline.placement, lanes_of)
+    document = schedule_document(problem, outcomes[0].timeline.placement, slots_of)
 
     assert set(document) - KEYS == (set() if forward_s == 1.32 else {"tracker-model"})
     file = parse_schedule(document)
@@ -136,8 +136,8 @@ def test_the_latest_plan_is_exported_with_every_key(warehouse, tmp_path):
     first_s, latest_s = (runs["pipeline_s"][seed, "topology-blind"] for seed in (1, 2))
     assert document["random-expected-time"] == latest_s != first_s
     # With one route for each node, the paths are in the form that the published trainer reads.
-    starts = {lane: int(next(iter(hops))) for lane, hops in document["ca-paths"].items()}
-    assert starts == {str(lane): node for lane, node in enumerate(document["partitions"][0])}
+    starts = {slot: int(next(iter(hops))) for slot, hops in document["ca-paths"].items()}
+    assert starts == {str(slot): node for slot, node in enumerate(document["partitions"][0])}
 
 
 def test_the_referee_confirms_a_short_search_that_beats_skippipe(
@@ -175,6 +175,6 @@ def test_skippipe_s_own_files(warehouse, store, corpus):
     assert store.rows("select run, broken_rules from schedules where len(broken_rules) > 0") == [
         {
             "run": "over-capacity-20-nodes-collision-aware",
-            "broken_rules": ["node 4 carries 4 lanes, over 3"],
+            "broken_rules": ["node 4 carries 4 slots, over 3"],
         }
     ]

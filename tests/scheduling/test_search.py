@@ -13,11 +13,13 @@ from tests.scheduling.problems import (
 )
 from tracker.errors import TrackerError
 from tracker.scheduling.anneal import population
-from tracker.scheduling.lanes import simulate_routes
+from tracker.scheduling.anneal.search import random_routes
+from tracker.scheduling.exchange import quickest_exchange
 from tracker.scheduling.matching import bottleneck_matching
 from tracker.scheduling.published.astar import RouteFinder
 from tracker.scheduling.published.gcma import shortest_tour
 from tracker.scheduling.shape import columns, first_routes, skipping_shape
+from tracker.scheduling.slots import simulate_routes
 from tracker.scheduling.strategies import plan
 
 
@@ -203,3 +205,30 @@ def test_a_star_finds_the_shortest_route_that_avoids_a_node(seed):
 
     assert finder.seconds(route) == pytest.approx(best)
     assert finder.find(0, forbidden={3}, full=(), within_s=best * 0.999) is None
+
+
+@pytest.mark.parametrize("sizes", [[2, 2, 2], [3, 2, 2], [4, 1, 3]])
+@pytest.mark.parametrize("shares_locations", [False, True])
+def test_the_quickest_exchange_is_that_of_the_best_of_all_placements(sizes, shares_locations):
+    cluster = {} if shares_locations else random_cluster(random.Random(0), sum(sizes))
+    problem = problem_with(pipeline__stage_sizes=sizes, **cluster)
+    least_s = min(problem.sync_seconds(each).max() for each in every_placement(sizes))
+
+    seconds, placement = quickest_exchange(problem)
+
+    assert list(map(len, placement)) == sizes
+    assert [seconds, problem.sync_seconds(placement).max()] == pytest.approx([least_s] * 2)
+
+
+def test_blind_routes_are_a_typical_draw_whatever_the_seed():
+    problem = problem_with(pipeline__stage_sizes=[6, 3, 3], pipeline__memory=1)
+    shape = skipping_shape(problem)
+
+    def seconds(routes):
+        return simulate_routes(problem, problem.placement, routes, shape.rounds).pipeline_s
+
+    every_s = [seconds(routes) for routes in every_routing(problem.placement, 1, 2)]
+    low_s, high_s = np.quantile(every_s, [0.15, 0.85])
+    for seed in range(20):
+        found = random_routes(problem, shape, problem.placement, np.random.default_rng(seed))
+        assert low_s <= seconds(found.routes) <= high_s

@@ -41,7 +41,7 @@ def _pytorch_text(stored: StoredPlan, ref: str) -> str:
 
 
 def _skippipe_text(stored: StoredPlan, ref: str) -> str:
-    routed = [kept for kept in stored.schedules if kept.lanes]
+    routed = [kept for kept in stored.schedules if kept.slots]
     if not routed:
         raise TrackerError(
             f"{ref} has no routes, which is what a SkipPipe file holds. Make them with "
@@ -54,9 +54,9 @@ def _skippipe_text(stored: StoredPlan, ref: str) -> str:
             "Plan with a longer pipeline.route_length."
         )
     skipping = [kept for kept in routed if kept.strategy != BASELINE]
-    lanes_of = {kept.strategy: kept.lanes for kept in skipping if kept.lanes}
+    slots_of = {kept.strategy: kept.slots for kept in skipping if kept.slots}
     placement = (skipping or routed)[0].placement
     if skipping and not problem.placement_is_fixed:
         # The file's baseline runs down the columns, whose order is nothing to the other strategies.
         placement = with_matched_columns(placement, problem.delays)
-    return json.dumps(schedule_document(problem, placement, lanes_of), indent=2) + "\n"
+    return json.dumps(schedule_document(problem, placement, slots_of), indent=2) + "\n"

@@ -42,7 +42,7 @@ def simulation_jobs(store: Store, source: str | Path, settings: Mapping[str, Any
     stored = latest_plan(store, source)
     named = [kept for kept in stored.schedules if kept.run_id in stored.named]
     was_searched = stored.spec["pipeline"].get("order") == BEST
-    decided = [kept for kept in named if kept.lanes or (was_searched and kept.order())]
+    decided = [kept for kept in named if kept.slots or (was_searched and kept.order())]
     if not decided and named[0].strategy in STRATEGIES:
         raise TrackerError(f"{source} has a reported time but no routes. Name another run.")
     reordered = "pipeline.order" in settings or "matrix.pipeline.order" in settings

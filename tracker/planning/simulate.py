@@ -14,20 +14,20 @@ def fixed_order_outcome(problem: Problem) -> Outcome:
 
 
 def kept_outcome(problem: Problem, kept: Kept) -> Outcome:
-    if not kept.lanes:
+    if not kept.slots:
         return ordered_outcome(problem, kept.order(), kept.strategy)
     shape, sizes = skipping_shape(problem), [len(stage) for stage in kept.placement]
-    lanes = kept.lanes
+    slots = kept.slots
     starters = min(sizes) if kept.strategy == BASELINE else sizes[0]
     route_length = len(sizes) if kept.strategy == BASELINE else shape.route_length
     changed = {
         "stage_sizes": problem.stage_sizes != sizes,
         "stages": problem.placement_is_fixed and problem.placement != kept.placement,
-        "memory": len(lanes) != starters * shape.memory,
-        "route_length": any(len(lane) != route_length for lane in lanes),
+        "memory": len(slots) != starters * shape.memory,
+        "route_length": any(len(slot) != route_length for slot in slots),
         # A schedule file may give one path to a node for the last strategy only.
         "routes_per_node": kept.strategy == AWARE
-        and lanes != shape.lanes(lanes[:: shape.lanes_per_route]),
+        and slots != shape.slots(slots[:: shape.slots_per_route]),
     }
     for key, differs in changed.items():
         if differs:
@@ -35,4 +35,4 @@ def kept_outcome(problem: Problem, kept: Kept) -> Outcome:
                 f"The {kept.strategy} schedule does not fit this pipeline.{key}. Simulating keeps "
                 "the placement and the routes; search for new ones with `tracker plan`."
             )
-    return routed_outcome(problem, kept.strategy, kept.placement, lanes)
+    return routed_outcome(problem, kept.strategy, kept.placement, slots)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracker.errors import TrackerError
-from tracker.scheduling.lanes import Routes
 from tracker.scheduling.named_orders import NAMES, OrderName
 from tracker.scheduling.order_file import parse_order
 from tracker.scheduling.orders import Order
 from tracker.scheduling.problem import Placement
+from tracker.scheduling.slots import Routes
 from tracker.store import Store
 from tracker.store.refs import resolve_runs
 
@@ -33,7 +33,7 @@ _SCHEDULES = """
         s.strategy,
         s.passes::varchar[] as passes,
         (select list(nodes order by stage) from stages where run_id = s.run_id) as placement,
-        (select list(nodes::int[] order by lane) from store.routes where run_id = s.run_id) as lanes
+        (select list(nodes::int[] order by lane) from store.routes where run_id = s.run_id) as slots
     from store.schedules as s
     join store.runs as r using (run_id)
     where s.plan_id = $plan_id and r.experiment = $experiment and r.version = $version
@@ -47,7 +47,7 @@ class Kept:
     strategy: str
     placement: Placement
     # None for a fixed order, and for a file's strategy that has a time but no paths.
-    lanes: Routes | None
+    slots: Routes | None
     # Each rank's, where the order was searched for.
     passes: list[str] | None = None
 

@@ -63,7 +63,7 @@ def _reading(source: SourceFile, file: ScheduleFile, reported: Reported, shared:
         tables = {
             "schedules": [{"strategy": reported.strategy, "microbatches": reported.microbatches}],
             "placements": placement_rows(file.partitions, file.locations),
-            "routes": route_rows(file.partitions, reported.lanes),
+            "routes": route_rows(file.partitions, reported.slots),
         }
     # The file does not give the size of the gradients, so the exchange is unknown.
     tables["schedules"][0] |= shared | {

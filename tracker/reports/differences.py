@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tracker.number_lists import number_ranges
 from tracker.records import Row
 from tracker.reports.report import Report
 from tracker.results import Table
@@ -11,20 +12,7 @@ from tracker.store.connections import Connection, fetch_column, fetch_rows
 
 COLUMNS = ["section", "key", "before", "after", "change_fraction"]
 
-# Seeds, repeats and a sweep's points are averaged. A plan's strategies are not.
-_RESULTS = """
-select coalesce(strategy, '') as strategy, count(*) as runs,
-  avg(pipeline_s) as pipeline_s, avg(sync_s) as sync_s, avg(iteration_s) as iteration_s,
-  avg(duration_s) filter (strategy is null) as duration_s,
-  avg(median_step_s) filter (strategy is null) as median_step_s,
-  avg(mean_epoch_s) as mean_epoch_s, avg(runs.cost_usd) as cost_usd
-from runs
-left join schedules using (run_id)
-left join step_summary using (run_id)
-left join epoch_summary using (run_id)
-where run_id = any(?)
-group by all order by iteration_s desc
-"""
+_RESULTS = "from _mean_results_of(?) order by iteration_s desc"
 _SPEC = "select spec from experiment_versions where experiment = ? and version = ?"
 
 
@@ -42,9 +30,13 @@ def diff_runs(connection: Connection, before: list[str], after: list[str]) -> Re
         "spec": differences(old_spec, new_spec),
         "params": differences(old_params, new_params),
     }
+    old_groups, new_groups = (fetch_rows(connection, _RESULTS, [side]) for side in (before, after))
+    old_seeds, new_seeds = _seeds(old_groups), _seeds(new_groups)
+    if old_seeds and new_seeds and old_seeds != new_seeds:
+        inputs["seeds"] = [("seed", old_seeds, new_seeds)]
     results = [
         (key, old, new, new / old - 1 if old and new is not None else None)
-        for key, old, new in _paired(_results(connection, before), _results(connection, after))
+        for key, old, new in _paired(_figures(old_groups), _figures(new_groups))
     ]
     rows = [(section, *change, None) for section, changes in inputs.items() for change in changes]
     report = Report(Table(COLUMNS, rows + [("result", *result) for result in results]))
@@ -52,7 +44,12 @@ def diff_runs(connection: Connection, before: list[str], after: list[str]) -> Re
     if not inputs["spec"]:
         report.add("Parameters", Table(COLUMNS[1:4], inputs["params"]))
     report.add("Results", Table(COLUMNS[1:], results))
-    if not rows:
+    if "seeds" in inputs:
+        report.findings.append(
+            f"The seeds differ: {_named_seeds(old_seeds)} before, and {_named_seeds(new_seeds)} "
+            "after. Some of the change may be the search's luck. Plan both with the same --seed."
+        )
+    if not inputs["spec"] and not inputs["params"]:
         report.findings.append("The specs and parameters are the same.")
     return report
 
@@ -90,11 +87,18 @@ def _inputs(connection: Connection, run_ids: list[str]) -> tuple[Row | None, Row
     return json.loads(spec or "null"), shared
 
 
-def _results(connection: Connection, run_ids: list[str]) -> Row:
-    groups = fetch_rows(connection, _RESULTS, [run_ids])
+def _figures(groups: list[Row]) -> Row:
     return {
-        f"{group['strategy'] if groups[1:] else ''} {name}".strip(): value
+        f"{(group['strategy'] or '') if groups[1:] else ''} {name}".strip(): value
         for group in groups
         for name, value in group.items()
-        if name not in ("strategy", "runs") and value is not None
+        if name not in ("strategy", "seeds") and value is not None
     }
+
+
+def _seeds(groups: list[Row]) -> list[int]:
+    return sorted({seed for group in groups for seed in group["seeds"] or ()})
+
+
+def _named_seeds(seeds: list[int]) -> str:
+    return f"{'the mean of seeds' if seeds[1:] else 'seed'} {number_ranges(seeds)}"

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tracker.scheduling.exchange import quickest_exchange
 from tracker.scheduling.outcome import Bound
 from tracker.scheduling.problem import Floats, Problem
 from tracker.scheduling.shape import Shape
@@ -27,13 +28,13 @@ def _pipeline_bound(problem: Problem, shape: Shape) -> float:
     trip_s = _round_trips(problem, shape.route_length)
     passes_s = problem.forward_s + problem.backward_s
 
-    # A starter's last lane waits for the others to be launched, and the node does all their work.
+    # A starter's last slot waits for the others to be launched, and the node does all their work.
     last_launch_s = (shape.memory - 1) * (problem.forward_s + problem.launch_rest_s)
-    last_lane_s = last_launch_s + rounds * (trip_s + problem.loss_s + rest_s)
+    last_slot_s = last_launch_s + rounds * (trip_s + problem.loss_s + rest_s)
     busy_s = (
         shape.memory * rounds * (passes_s + problem.loss_s + problem.launch_rest_s + 2 * rest_s)
     )
-    as_starter = np.maximum(last_lane_s, busy_s) - rest_s
+    as_starter = np.maximum(last_slot_s, busy_s) - rest_s
     if problem.placement_is_fixed:
         as_starter = as_starter[problem.placement[0]]
 
@@ -76,9 +77,12 @@ def _round_trips(problem: Problem, length: int) -> Floats:
 
 
 def _sync_bound(problem: Problem) -> float:
-    """Every node sits in some stage, and every stage is filled, at best with the cheapest peers."""
+    """The least exchange of any placement, or on a large cluster a time below that."""
     if problem.placement_is_fixed or problem.measured_sync_s is not None:
         return problem.sync_seconds(problem.placement).max()
+    if exact := quickest_exchange(problem):
+        return exact.seconds
+    # Every node sits in some stage, and every stage is filled, at best with the cheapest peers.
     fixed_s, whole_s = problem.exchange_costs()
     # A node's cost to itself is 0, so it counts as one of its own cheapest.
     cheapest = {

@@ -10,6 +10,7 @@ from tracker.scheduling.named_orders import (
     NAMES,
     OrderName,
     chunks_of,
+    name_of,
     named_order,
     splits_backward,
 )
@@ -98,6 +99,16 @@ def simulate_fixed_order(problem: Problem, given: OrderName | Order | None = Non
     )
 
 
+def sends_block(problem: Problem, order: Order) -> bool:
+    """Only plain orders heed `blocking_sends`. Trainers post the others' receives early."""
+    pipeline = problem.spec.pipeline
+    if not pipeline.blocking_sends or order.chunks > 1:
+        return False
+    if pipeline.order == "best":  # PyTorch's runtime, which never blocks, runs what is found
+        return name_of(order) in ("gpipe", "1f1b")
+    return all(step.kind != "W" for row in order.rows for step in row)
+
+
 def _stretches(order: Order, barrier: bool) -> list[list[list[Pass]]]:
     """Cut the order at its barrier. Only one that runs all forward passes first can have one."""
     if barrier:
@@ -125,7 +136,7 @@ class _Replica:
         self.order, self.nodes, self.first_microbatch = order, nodes, first_microbatch
         self.last_stage = len(order.rank_of) - 1
         self.last_round = (problem.spec.pipeline.accumulation_steps or 1) - 1
-        self.sends_block = bool(problem.spec.pipeline.blocking_sends)
+        self.sends_block = sends_block(problem, order)
         seconds = pass_seconds(problem, nodes, order.rank_of)
         self.work_s = {kind: each.tolist() for kind, each in seconds.items()}
         self.rest_s = problem.each_node("rest_s")

@@ -32,7 +32,7 @@ class Outcome:
     # A routing strategy, or the name of a fixed order.
     strategy: str
     timeline: Timeline
-    # Each lane's nodes. A fixed order has no lanes.
+    # Each slot's nodes. A fixed order has no slots.
     routes: list[list[int]] = field(default_factory=list)
     broken_rules: list[str] = field(default_factory=list)
     # Only a search has these.
@@ -120,8 +120,8 @@ def placement_rows(placement: Placement, locations: list[str] | None) -> list[Ro
 def route_rows(placement: Placement, routes: list[list[int]]) -> list[Row]:
     stage_of = {node: stage for stage, nodes in enumerate(placement) for node in nodes}
     return [
-        {"lane": lane, "nodes": route, "stages": [stage_of[node] for node in route]}
-        for lane, route in enumerate(routes)
+        {"lane": slot, "nodes": route, "stages": [stage_of[node] for node in route]}
+        for slot, route in enumerate(routes)
     ]
 
 

@@ -19,6 +19,7 @@ from tracker.scheduling.spec import PipelineSpec, Spec
 # The nodes of each stage.
 Placement: TypeAlias = list[list[int]]
 Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int64]
 
 # SkipPipe's pauses. A fixed order has none unless its spec gives one.
 REST_S = 0.13

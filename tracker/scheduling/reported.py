@@ -8,13 +8,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tracker import limits
 from tracker.errors import BadFileError, TrackerError
-from tracker.scheduling.lanes import Routes, simulate_routes
 from tracker.scheduling.outcome import Outcome
 from tracker.scheduling.problem import build_problem
 from tracker.scheduling.routed import BASELINE
 from tracker.scheduling.rules import broken_rules
 from tracker.scheduling.schedule_file import MODEL_KEY, PREFIXES, time_key
 from tracker.scheduling.shape import columns
+from tracker.scheduling.slots import Routes, simulate_routes
 from tracker.scheduling.spec import Spec
 from tracker.specs import validated
 
@@ -22,7 +22,7 @@ Node = Annotated[int, Field(ge=0, lt=limits.CLUSTER_NODES)]
 Seconds = Annotated[float, Field(ge=0)]
 Sends = Annotated[float, Field(gt=0, le=limits.SIMULATED_OPERATIONS)]
 Paths = dict[int, dict[Node, Node]]
-# A node's [lane, start] pairs. Some files have a count in their place.
+# A node's [slot, start] pairs. Some files have a count in their place.
 ProcessingOrder = dict[Node, list[tuple[int, Seconds]] | float]
 
 
@@ -61,7 +61,7 @@ class Reported:
 
     strategy: str
     reported_s: float | None
-    lanes: Routes
+    slots: Routes
     microbatches: int | None
     broken_rules: list[str]
     outcome: Outcome | None = None
@@ -88,7 +88,7 @@ def parse_schedule(document: Any) -> ScheduleFile:
 def spec_of(file: ScheduleFile, name: str) -> dict[str, Any]:
     """The file's problem as a spec, less whatever the file does not say."""
     skipping = [
-        lanes for strategy in PREFIXES if strategy != BASELINE and (lanes := _lanes(file, strategy))
+        slots for strategy in PREFIXES if strategy != BASELINE and (slots := _slots(file, strategy))
     ]
     rounds = file.ours_sends and file.memory and int(file.ours_sends) // file.memory
     sections = {
@@ -115,11 +115,11 @@ def reported_strategies(file: ScheduleFile, spec: dict[str, Any]) -> list[Report
         reported_s = file.get(time_key(strategy))
         if reported_s is None and not file.get(f"{prefix}-paths"):
             continue
-        lanes = _lanes(file, strategy)
+        slots = _slots(file, strategy)
         sends = file.baseline_sends if strategy == BASELINE else file.ours_sends
         rounds = int(sends) // file.memory if sends and file.memory else 0
-        broken = _broken_rules(file, lanes)
-        reported = Reported(strategy, reported_s, lanes, len(lanes) * rounds or None, broken)
+        broken = _broken_rules(file, slots)
+        reported = Reported(strategy, reported_s, slots, len(slots) * rounds or None, broken)
         try:
             reported.outcome = _simulated(file, spec, reported, rounds)
         except TrackerError as error:
@@ -134,20 +134,20 @@ def _simulated(
     needs = {
         "delays": file.delays,
         "memory": file.memory,
-        "paths": reported.lanes,
+        "paths": reported.slots,
         "whole round of sends": rounds and spec["pipeline"].get("microbatches"),
         "processing order that shows forward_s": spec["model"],
     }
     if missing := [name for name, value in needs.items() if not value]:
         raise TrackerError(f"The file has no {missing[0]}.")
-    if len(set(map(len, reported.lanes))) > 1:
+    if len(set(map(len, reported.slots))) > 1:
         raise TrackerError("Its routes differ in length.")
     problem = build_problem(validated(Spec, spec, MODEL_KEY))
-    timeline = simulate_routes(problem, file.partitions, reported.lanes, rounds)
-    return Outcome(problem, reported.strategy, timeline, reported.lanes, reported.broken_rules)
+    timeline = simulate_routes(problem, file.partitions, reported.slots, rounds)
+    return Outcome(problem, reported.strategy, timeline, reported.slots, reported.broken_rules)
 
 
-def _lanes(file: ScheduleFile, strategy: str) -> Routes:
+def _slots(file: ScheduleFile, strategy: str) -> Routes:
     if strategy == BASELINE:
         routes = columns(file.partitions)
     else:
@@ -177,29 +177,29 @@ def _route(file: ScheduleFile, path: dict[int, int], key: str) -> list[int]:
     return route
 
 
-def _broken_rules(file: ScheduleFile, lanes: Routes) -> list[str]:
+def _broken_rules(file: ScheduleFile, slots: Routes) -> list[str]:
     seats = Counter(node for stage in file.partitions for node in stage)
     broken = [f"node {node} is in two stages" for node, count in seats.items() if count > 1]
-    if lanes:
-        memory = file.memory or max(1, len(lanes) // len(file.partitions[0]))
-        broken += broken_rules(file.partitions, lanes, memory, _usual_length(lanes))
+    if slots:
+        memory = file.memory or max(1, len(slots) // len(file.partitions[0]))
+        broken += broken_rules(file.partitions, slots, memory, _usual_length(slots))
     return broken
 
 
-def _usual_length(lanes: Routes) -> int:
-    return Counter(map(len, lanes)).most_common(1)[0][0]
+def _usual_length(slots: Routes) -> int:
+    return Counter(map(len, slots)).most_common(1)[0][0]
 
 
 def _forward_s(file: ScheduleFile) -> float | None:
-    """A first-stage node launches its lanes one forward pass apart."""
+    """A first-stage node launches its slots one forward pass apart."""
     gaps = set()
     for prefix in PREFIXES.values():
         order = file.get(f"{prefix}-processing-order") or {}
         for entries in map(order.get, file.partitions[0]):
             if isinstance(entries, list) and len(entries) > 1:
-                (lane, start_s), (next_lane, next_s) = sorted(entries, key=lambda entry: entry[1])[
+                (slot, start_s), (next_slot, next_s) = sorted(entries, key=lambda entry: entry[1])[
                     :2
                 ]
-                if lane != next_lane:
+                if slot != next_slot:
                     gaps.add(float(f"{next_s - start_s:.14g}"))
     return gaps.pop() if len(gaps) == 1 and min(gaps) > 0 else None

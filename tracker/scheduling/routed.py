@@ -1,10 +1,10 @@
 """The routing strategies, and the outcome of a schedule whose routes are known."""
 
-from tracker.scheduling.lanes import Routes, simulate_routes
 from tracker.scheduling.outcome import Outcome
 from tracker.scheduling.problem import Placement, Problem
 from tracker.scheduling.rules import broken_rules
 from tracker.scheduling.shape import baseline_shape, skipping_shape
+from tracker.scheduling.slots import Routes, simulate_routes
 
 BASELINE = "baseline"
 BLIND = "topology-blind"
@@ -13,8 +13,8 @@ AWARE = "collision-aware"
 STRATEGIES = (BASELINE, BLIND, UNAWARE, AWARE)
 
 
-def routed_outcome(problem: Problem, strategy: str, placement: Placement, lanes: Routes) -> Outcome:
+def routed_outcome(problem: Problem, strategy: str, placement: Placement, slots: Routes) -> Outcome:
     shape = baseline_shape(problem) if strategy == BASELINE else skipping_shape(problem)
-    timeline = simulate_routes(problem, placement, lanes, shape.rounds)
-    broken = broken_rules(placement, lanes, shape.memory, shape.route_length)
-    return Outcome(problem, strategy, timeline, lanes, broken)
+    timeline = simulate_routes(problem, placement, slots, shape.rounds)
+    broken = broken_rules(placement, slots, shape.memory, shape.route_length)
+    return Outcome(problem, strategy, timeline, slots, broken)

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from tracker.scheduling.lanes import Routes
 from tracker.scheduling.problem import Placement
+from tracker.scheduling.slots import Routes
 
 LONGEST_JUMP = 4
 MOST_STEPS_BACK = 2
@@ -12,20 +12,20 @@ MOST_STEPS_BACK = 2
 def broken_rules(placement: Placement, routes: Routes, memory: int, route_length: int) -> list[str]:
     stage_of = {node: stage for stage, nodes in enumerate(placement) for node in nodes}
     broken = [
-        f"lane {lane} {fault}"
-        for lane, route in enumerate(routes)
+        f"slot {slot} {fault}"
+        for slot, route in enumerate(routes)
         for fault in route_faults([stage_of[node] for node in route], route_length)
     ]
     load = Counter(node for route in routes for node in route)
     broken += [
-        f"node {node} carries {lanes} lanes, over {memory}"
-        for node, lanes in sorted(load.items())
-        if lanes > memory
+        f"node {node} carries {slots} slots, over {memory}"
+        for node, slots in sorted(load.items())
+        if slots > memory
     ]
     # Without skipping, first-stage nodes beyond the smallest stage's size have nobody to send to.
     if route_length < len(placement):
         broken += [
-            f"first-stage node {node} starts {load[node]} lanes, not {memory}"
+            f"first-stage node {node} starts {load[node]} slots, not {memory}"
             for node in placement[0]
             if load[node] < memory
         ]

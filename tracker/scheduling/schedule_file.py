@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from tracker.scheduling.lanes import Routes, simulate_routes
 from tracker.scheduling.problem import LAUNCH_REST_S, REST_S, Placement, Problem
 from tracker.scheduling.routed import AWARE, BASELINE, BLIND, UNAWARE, routed_outcome
 from tracker.scheduling.shape import baseline_sends, baseline_shape, columns, skipping_shape
+from tracker.scheduling.slots import Routes, simulate_routes
 from tracker.scheduling.spec import ModelSpec
 
 PREFIXES = {BASELINE: "baseline", BLIND: "random", UNAWARE: "non-ca", AWARE: "ca"}
@@ -21,13 +21,13 @@ def time_key(strategy: str) -> str:
 
 
 def schedule_document(
-    problem: Problem, placement: Placement, lanes_of: Mapping[str, Routes]
+    problem: Problem, placement: Placement, slots_of: Mapping[str, Routes]
 ) -> dict[str, Any]:
-    """`lanes_of` has the skipping strategies. The baseline is timed on their placement."""
+    """`slots_of` has the skipping strategies. The baseline is timed on their placement."""
     from tracker.scheduling.published.gcma import Scorer
 
     shape = skipping_shape(problem)
-    unskipped = baseline_shape(problem).lanes(columns(placement))
+    unskipped = baseline_shape(problem).slots(columns(placement))
     document = {
         "delays": problem.delays.tolist(),
         "memory": shape.memory,
@@ -43,24 +43,24 @@ def schedule_document(
     }
     started = {str(node): 0 for node in range(problem.nodes)}
     started |= {str(node): problem.spec.pipeline.microbatches for node in placement[0]}
-    for strategy, lanes in lanes_of.items():
+    for strategy, slots in slots_of.items():
         # The published trainer reads one `ca` path for each first-stage node.
         paths = (
-            lanes[:: shape.memory] if strategy == AWARE and shape.routes_per_node == 1 else lanes
+            slots[:: shape.memory] if strategy == AWARE and shape.routes_per_node == 1 else slots
         )
         prefix = PREFIXES[strategy]
         document |= {
             f"{prefix}-paths": {
-                str(lane): {str(node): following for node, following in pairwise(route)}
-                for lane, route in enumerate(paths)
+                str(slot): {str(node): following for node, following in pairwise(route)}
+                for slot, route in enumerate(paths)
             },
-            f"{prefix}-processing-order": _processing_order(problem, placement, lanes),
+            f"{prefix}-processing-order": _processing_order(problem, placement, slots),
             f"{prefix}-mb-per-node": started,
             time_key(strategy): routed_outcome(
-                problem, strategy, placement, lanes
+                problem, strategy, placement, slots
             ).timeline.pipeline_s,
         }
-    if shape.memory == 1 or not lanes_of or not _has_usual_times(problem):
+    if shape.memory == 1 or not slots_of or not _has_usual_times(problem):
         document[MODEL_KEY] = {
             "forward_s": problem.forward_s.tolist(),
             "backward_s": problem.backward_s.tolist(),
@@ -72,13 +72,13 @@ def schedule_document(
 
 
 def _processing_order(
-    problem: Problem, placement: Placement, lanes: Routes
+    problem: Problem, placement: Placement, slots: Routes
 ) -> dict[str, list[list[float]]]:
     """As SkipPipe's planner gives it: one round without rests, so launches are forward_s apart."""
     restless = replace(problem, rest_s=0.0, launch_rest_s=0.0)
     order: dict[str, list[list[float]]] = {}
     for step in sorted(
-        simulate_routes(restless, placement, lanes, 1).operations, key=lambda step: step.start_s
+        simulate_routes(restless, placement, slots, 1).operations, key=lambda step: step.start_s
     ):
         if step.microbatch is not None:
             order.setdefault(str(step.node), []).append([step.microbatch, step.start_s])

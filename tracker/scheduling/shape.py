@@ -1,4 +1,4 @@
-"""How many lanes and routes a schedule has, and whether the stages have room for them."""
+"""How many slots and routes a schedule has, and whether the stages have room for them."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracker.errors import TrackerError
-from tracker.scheduling.lanes import Ints, Routes
-from tracker.scheduling.problem import Placement, Problem
+from tracker.scheduling.problem import Ints, Placement, Problem
 from tracker.scheduling.rules import LONGEST_JUMP
+from tracker.scheduling.slots import Routes
 from tracker.scheduling.timeline import check_size
 
 
@@ -16,7 +16,7 @@ from tracker.scheduling.timeline import check_size
 class Shape:
     route_length: int
     memory: int
-    # Microbatches that each lane sends.
+    # Microbatches that each slot sends.
     rounds: int
     # How many routes a node carries, and so how many start at a first-stage node.
     routes_per_node: int
@@ -28,11 +28,11 @@ class Shape:
         return self.starters * self.routes_per_node
 
     @property
-    def lanes_per_route(self) -> int:
+    def slots_per_route(self) -> int:
         return self.memory // self.routes_per_node
 
-    def lanes(self, routes: Routes) -> Routes:
-        return [route for route in routes for _ in range(self.lanes_per_route)]
+    def slots(self, routes: Routes) -> Routes:
+        return [route for route in routes for _ in range(self.slots_per_route)]
 
 
 def skipping_shape(problem: Problem) -> Shape:
@@ -43,14 +43,14 @@ def skipping_shape(problem: Problem) -> Shape:
     if microbatches % memory:
         below = microbatches - microbatches % memory
         raise TrackerError(
-            f"A first-stage node's {memory} lanes (pipeline.memory) cannot share {microbatches} "
+            f"A first-stage node's {memory} slots (pipeline.memory) cannot share {microbatches} "
             f"microbatches: {microbatches} ÷ {memory} is not a whole number. Set "
             f"pipeline.microbatches to {f'{below} or ' if below else ''}{below + memory}."
         )
     routes_per_node = pipeline.routes_per_node or memory
     if memory % routes_per_node:
         raise TrackerError(
-            f"A node's {memory} lanes (pipeline.memory) cannot be split evenly over "
+            f"A node's {memory} slots (pipeline.memory) cannot be split evenly over "
             f"{routes_per_node} routes. Set pipeline.routes_per_node to a divisor of {memory}."
         )
     check_size(sizes[0] * microbatches * (2 * min(problem.route_length, len(sizes)) + 1))
@@ -85,7 +85,7 @@ def first_routes(placement: Placement, shape: Shape) -> Routes:
 
 
 def _room(sizes: list[int]) -> int:
-    """A lane visits a stage once, so nodes beyond the first stage's size add nothing."""
+    """A slot visits a stage once, so nodes beyond the first stage's size add nothing."""
     return sum(min(size, sizes[0]) for size in sizes[1:])
 
 
@@ -151,7 +151,7 @@ def _why_impossible(sizes: list[int], shape: Shape) -> str:
     seats = " + ".join(str(min(size, sizes[0])) for size in sizes[1:])
     return (
         f"Stage sizes {sizes} have no room for routes of {length} stages: {sizes[0]} first-stage "
-        f"nodes × {memory} lanes × {length - 1} more stages = {needed * memory} visits, but the "
+        f"nodes × {memory} slots × {length - 1} more stages = {needed * memory} visits, but the "
         f"other stages can take ({seats}) × {memory} = {room * memory}."
     )
 

@@ -91,7 +91,7 @@ class PipelineSpec(StrictModel):
     order: OrderName | Literal["best"] | Annotated[list[str], Field(min_length=1)] | None = None
     chunks: Count = 1
     barrier: bool = False
-    # A sender waits until its receiver has the message, as in Megatron.
+    # A sender waits until its receiver has the message, as in Megatron's 1F1B.
     blocking_sends: bool | None = None
     # How often the pipeline fills and drains before the optimizer runs.
     accumulation_steps: Count | None = None

@@ -79,7 +79,7 @@ def _published(problem: Problem, shape: Shape, rng: np.random.Generator) -> tupl
 
 
 def _checked(problem: Problem, strategy: str, found: Found, shape: Shape) -> Outcome:
-    outcome = routed_outcome(problem, strategy, found.placement, shape.lanes(found.routes))
+    outcome = routed_outcome(problem, strategy, found.placement, shape.slots(found.routes))
     if outcome.broken_rules:
         raise TrackerError(
             f"The {strategy} plan breaks a rule ({outcome.broken_rules[0]}), so it was not stored. "

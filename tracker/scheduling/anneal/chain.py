@@ -1,6 +1,6 @@
 """One annealing chain, compiled.
 
-A schedule's time is set by its slowest lane and its slowest exchange, so most moves leave it as it
+A schedule's time is set by its slowest slot and its slowest exchange, so most moves leave it as it
 is. The chain is steered by an energy that also counts the others, and keeps the best time it sees.
 """
 
@@ -13,14 +13,22 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from tracker.scheduling import lanes
+from tracker.scheduling import slots
 from tracker.scheduling.anneal.moves import STAY, SWAP_ROLES, SWAP_SEATS, make_move
-from tracker.scheduling.anneal.state import State, Task, below, compiled, copy_state
-from tracker.scheduling.lanes import BACKWARD, FORWARD, LOSS, Clocks
+from tracker.scheduling.anneal.state import (
+    OPTIONS,
+    State,
+    Task,
+    below,
+    compiled,
+    copy_state,
+    pasted,
+)
+from tracker.scheduling.slots import BACKWARD, FORWARD, LOSS, Clocks
 
 log = logging.getLogger(__name__)
 
-run_lanes = compiled(lanes.run_lanes)
+run_slots = compiled(slots.run_slots)
 
 # Simulating a schedule counts as this many more evaluations, which is about what it takes.
 SIMULATION_COST = 12
@@ -33,9 +41,9 @@ class Leg(NamedTuple):
     evaluations: int
     # The typical rise in energy that is accepted, as a share of the energy.
     temperature: float
-    # The weight in the energy of the lanes and exchanges that are not the slowest.
+    # The weight in the energy of the slots and exchanges that are not the slowest.
     smoothing: float
-    # Otherwise a lane is timed as if it met no other, which is far quicker.
+    # Otherwise a slot is timed as if it met no other, which is far quicker.
     simulated: bool
 
 
@@ -77,21 +85,21 @@ def _round_trip_s(task: Task, state: State, route: int) -> float:
 
 @compiled
 def _unhindered(task: Task, state: State, clocks: Clocks, leg: Leg) -> tuple[float, float]:
-    """The pipeline's seconds and energy if lanes wait only to be launched."""
-    lanes_per_route = task.memory // task.routes_per_node
+    """The pipeline's seconds and energy if slots wait only to be launched."""
+    slots_per_route = task.memory // task.routes_per_node
     slowest = total = powers = seconds = 0.0
-    lane = launched_before = 0
+    slot = launched_before = 0
     for route in range(len(state.routes)):
         alone_s = task.rounds * _round_trip_s(task, state, route)
-        for _ in range(lanes_per_route):
-            clocks.projected_s[lane] = alone_s
+        for _ in range(slots_per_route):
+            clocks.projected_s[slot] = alone_s
             seconds = alone_s + launched_before * task.stagger_s[state.routes[route, 0]]
             total += seconds
-            lane += 1
+            slot += 1
             launched_before = launched_before + 1 if launched_before + 1 < task.memory else 0
         slowest, powers = max(slowest, seconds), powers + seconds**8
     if leg.simulated:
-        return slowest, (1 - leg.smoothing) * slowest + leg.smoothing * total / lane
+        return slowest, (1 - leg.smoothing) * slowest + leg.smoothing * total / slot
     return slowest, _blend(slowest, powers, len(state.routes), leg.smoothing)
 
 
@@ -100,11 +108,14 @@ def _simulated(
     task: Task, state: State, clocks: Clocks, leg: Leg, limit: float
 ) -> tuple[float, float]:
     """The same with all waits, once `_unhindered` has set the clocks. Infinite past `limit`."""
-    slowest = run_lanes(task.course, state.routes, clocks, leg.smoothing, limit)
-    return slowest, (1 - leg.smoothing) * slowest + leg.smoothing * clocks.projected_s.mean()
+    slowest = run_slots(task.course, state.routes, clocks, leg.smoothing, limit)
+    total = 0.0
+    for slot in range(len(clocks.projected_s)):
+        total += clocks.projected_s[slot]
+    return slowest, (1 - leg.smoothing) * slowest + leg.smoothing * total / len(clocks.projected_s)
 
 
-@compiled
+@pasted
 def _run_leg(
     task: Task, leg: Leg, state: State, trial: State, best: State, clocks: Clocks
 ) -> tuple[float, float]:
@@ -139,11 +150,11 @@ def _run_leg(
 def _cached_entry() -> Callable[..., tuple[float, float]]:
     """numba's cache misses changes in other files, but not in what a closure holds."""
     folder = Path(__file__).parent
-    sources = [folder / name for name in ("moves.py", "state.py", "../lanes.py", "../rules.py")]
+    sources = [folder / name for name in ("moves.py", "state.py", "../slots.py", "../rules.py")]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()[:8]
     edition = int.from_bytes(digest, signed=True)
 
-    @njit(cache=True, nogil=True)
+    @njit(cache=True, nogil=True, **OPTIONS)
     def run_leg(
         task: Task, leg: Leg, state: State, trial: State, best: State, clocks: Clocks
     ) -> tuple[float, float]:
@@ -151,7 +162,7 @@ def _cached_entry() -> Callable[..., tuple[float, float]]:
         return _run_leg(task, leg, state, trial, best, clocks)
 
     if not any(Path(run_leg.stats.cache_path or folder).glob("chain.*.nbi")):
-        log.info("Compiling the search. This happens once, and takes up to a minute.")
+        log.info("Compiling the search. This happens once, and takes several seconds.")
     return run_leg
 
 

@@ -1,6 +1,8 @@
 """Small random changes to a schedule. Each says whether the result still keeps the rules."""
 
-from tracker.scheduling.anneal.state import State, Task, below, compiled
+import numpy as np
+
+from tracker.scheduling.anneal.state import State, Task, below, compiled, pasted
 from tracker.scheduling.rules import LONGEST_JUMP, MOST_STEPS_BACK
 
 (
@@ -17,7 +19,7 @@ from tracker.scheduling.rules import LONGEST_JUMP, MOST_STEPS_BACK
 ) = range(9)
 
 
-@compiled
+@pasted
 def make_move(move: int, task: Task, state: State) -> bool:
     if move == TRADE_NODES:
         return _trade_nodes(state)
@@ -148,16 +150,16 @@ def _reseat(state: State, a: int, b: int) -> None:
 
 @compiled
 def _mend_all(state: State) -> bool:
-    route = 0
-    while route < len(state.routes) and _mend(state, route):
-        route += 1
-    return route == len(state.routes)
+    for route in range(len(state.routes)):  # noqa: SIM110
+        if not _mend(state, route):
+            return False
+    return True
 
 
 @compiled
 def _mend_and_vary(state: State, route: int) -> bool:
     """A route that has a new node may be better off in another order."""
-    if state.routes.shape[1] > 2 and below(4) == 0:
+    if state.routes.shape[1] > 2 and np.random.random() < 0.25:
         _reorder(state, route)
     return _mend(state, route)
 

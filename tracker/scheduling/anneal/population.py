@@ -16,8 +16,8 @@ import numpy as np
 from tracker.progress import progress
 from tracker.scheduling.anneal.chain import Leg, run_leg
 from tracker.scheduling.anneal.state import State, Task
-from tracker.scheduling.lanes import Routes, clocks_for
 from tracker.scheduling.problem import Placement
+from tracker.scheduling.slots import Routes, clocks_for
 
 
 @dataclass(frozen=True)

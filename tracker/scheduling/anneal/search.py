@@ -11,9 +11,9 @@ from tracker.scheduling.anneal.population import Cooling, anneal, schedule_of, s
 from tracker.scheduling.anneal.starts import orderly_starts
 from tracker.scheduling.anneal.state import State, Task
 from tracker.scheduling.anneal.tasks import placement_moves, route_moves, task_of
-from tracker.scheduling.lanes import Routes
 from tracker.scheduling.problem import Placement, Problem
 from tracker.scheduling.shape import Shape, columns, first_routes
+from tracker.scheduling.slots import Routes
 
 # Tuned on clusters of about 20 nodes; `_fitted` adapts them to others.
 EXPLORE = Cooling(
@@ -28,7 +28,7 @@ EXPLORE = Cooling(
 # Too cold to undo an orderly start.
 SETTLE = Cooling(
     evaluations=300_000,
-    chains=2,
+    chains=3,
     legs=5,
     temperature=(0.002, 0.0005),
     smoothing=(0.8, 0.6),
@@ -44,7 +44,7 @@ REFINE = Cooling(
     simulated=True,
     culled=1,
 )
-# The quickest schedule of a valley may have a poor mean, so at last the slowest lane counts most.
+# The quickest schedule of a valley may have a poor mean, so at last the slowest slot counts most.
 POLISH = Cooling(
     evaluations=3_000_000,
     chains=12,
@@ -61,7 +61,8 @@ FULL_EFFORT_OPERATIONS = 400
 
 BASELINE_SHARE = 0.15
 UNAWARE_SHARE = 0.15
-SHUFFLES_PER_VISIT = 200
+SHUFFLES_PER_VISIT = 100
+DRAWS = 25
 
 
 class Found(NamedTuple):
@@ -109,13 +110,17 @@ def shortest_longest_route(
 def random_routes(
     problem: Problem, shape: Shape, placement: Placement, rng: np.random.Generator
 ) -> Found:
-    """A chain so hot that it takes every move that the rules allow, whatever the links cost."""
+    """The median of several draws, since one may be lucky or not.
+
+    Each is a chain so hot that it takes every move that the rules allow, whatever the links cost.
+    """
     task = task_of(problem, shape, route_moves(problem, shape))
-    shuffles = SHUFFLES_PER_VISIT * shape.routes * shape.route_length
-    heat = Cooling(shuffles, 1, 1, temperature=(1e30, 1e30), smoothing=(0, 0), simulated=False)
+    shuffles = DRAWS * SHUFFLES_PER_VISIT * shape.routes * shape.route_length
+    heat = Cooling(shuffles, DRAWS, 1, temperature=(1e30, 1e30), smoothing=(0, 0), simulated=False)
     start = state_of(placement, first_routes(placement, shape))
-    (result,) = anneal(task, [start], heat, rng, "topology-blind")
-    return Found(placement, result.last.routes.tolist(), 0)
+    draws = [result.last for result in anneal(task, [start], heat, rng, "topology-blind")]
+    timed = anneal(task, draws, replace(heat, evaluations=0, simulated=True), rng, "topology-blind")
+    return Found(placement, timed[DRAWS // 2].best.routes.tolist(), 0)
 
 
 def _search(

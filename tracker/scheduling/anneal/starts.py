@@ -4,23 +4,28 @@ import numpy as np
 
 from tracker.scheduling.anneal.population import state_of
 from tracker.scheduling.anneal.state import State
-from tracker.scheduling.lanes import Routes
+from tracker.scheduling.exchange import quickest_exchange
 from tracker.scheduling.problem import Floats, Problem
+from tracker.scheduling.slots import Routes
 
 
 def orderly_starts(problem: Problem, routes: Routes) -> list[State]:
     """Near nodes together in a stage, and near nodes together on a route.
 
     One of these is often best on a large cluster, where random moves are slow to build either.
+    On a small one the placement with the quickest exchange, which they may never find, is a third.
     """
     if problem.placement_is_fixed:
         return [state_of(problem.placement, routes)]
     by_stage = [seat for stage in problem.placement for seat in stage]
     by_route = list(dict.fromkeys([seat for route in routes for seat in route] + by_stage))
     nodes = _near_to_far(problem.delays + problem.delays.T)
+    seatings = [(by_stage, nodes), (by_route, nodes)]
+    if problem.spec.search.objective == "iteration" and (exact := quickest_exchange(problem)):
+        seatings.append((by_stage, [node for stage in exact.placement for node in stage]))
     starts = []
-    for seats in (by_stage, by_route):
-        node_in = dict(zip(seats, nodes, strict=True))
+    for seats, seated in seatings:
+        node_in = dict(zip(seats, seated, strict=True))
         placement, seated_routes = (
             [[node_in[seat] for seat in row] for row in rows]
             for rows in (problem.placement, routes)

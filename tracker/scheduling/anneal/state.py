@@ -1,21 +1,18 @@
 """The arrays that the compiled search works on."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
-from tracker.scheduling.lanes import Course, Ints
-from tracker.scheduling.problem import Floats
+from tracker.scheduling.problem import Floats, Ints
+from tracker.scheduling.slots import Course
 
 # The search allocates nothing, so it can do without numba's reference counts.
-compiled = njit(  # type: ignore[call-overload]
-    _nrt=False,
-    forceinline=True,
-    error_model="numpy",
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-)
+OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+compiled = njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)
+# numba optimises a function again inside each caller, so large ones are pasted in beforehand.
+pasted = njit(inline="always", **OPTIONS)
 
 
 class State(NamedTuple):
@@ -33,7 +30,7 @@ class Task(NamedTuple):
     routes_per_node: int
     memory: int
     rounds: int
-    # By node: how long after one another its lanes can start.
+    # By node: how long after one another its slots can start.
     stagger_s: Floats
     # As `Problem.exchange_costs` gives them. Empty if the exchange is not to be counted.
     exchange_fixed_s: Floats

@@ -6,9 +6,9 @@ import numpy as np
 
 from tracker.scheduling.anneal import moves
 from tracker.scheduling.anneal.state import Task
-from tracker.scheduling.lanes import course_of
 from tracker.scheduling.problem import Problem
 from tracker.scheduling.shape import Shape
+from tracker.scheduling.slots import course_of
 
 # Each move, with how often it is drawn.
 Moves = Mapping[int, int]
@@ -37,7 +37,7 @@ def placement_moves(problem: Problem) -> Moves:
 
 
 def task_of(problem: Problem, shape: Shape, allowed: Moves) -> Task:
-    route_of = np.repeat(np.arange(shape.routes), shape.lanes_per_route)
+    route_of = np.repeat(np.arange(shape.routes), shape.slots_per_route)
     fixed_s, whole_s = problem.exchange_costs()
     regroups = allowed.get(moves.SWAP_ROLES) and whole_s.any()
     if not (regroups and problem.spec.search.objective == "iteration"):

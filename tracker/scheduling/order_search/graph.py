@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracker.scheduling.lanes import Ints
 from tracker.scheduling.orders import Kind, Order, Pass
 from tracker.scheduling.pass_times import pass_seconds
-from tracker.scheduling.problem import Floats, Problem
+from tracker.scheduling.problem import Floats, Ints, Problem
 
 NONE = -1
 
@@ -87,8 +86,6 @@ class GraphMaker:
         links = -1 - np.arange(len(streams))
         links[path[:-1]] = hops[0] * len(self.nodes) + hops[1]
         streams["link"] = np.unique(links, return_inverse=True)[1]
-        if pipeline.blocking_sends:  # the wait for the receiver is left to the simulator
-            streams["rest_s"] = np.maximum(streams["rest_s"], streams["delay_s"])
 
         passes = np.repeat(streams, count)
         numbers = np.tile(np.arange(count), len(streams))

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from tracker.scheduling.lanes import Ints
 from tracker.scheduling.order_search.graph import Graph
-from tracker.scheduling.problem import Floats
+from tracker.scheduling.problem import Floats, Ints
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _entry = njit(cache=True, nogil=True, **_OPTIONS)  # type: ignore[call-overload]

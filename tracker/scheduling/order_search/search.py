@@ -10,7 +10,6 @@ from functools import lru_cache
 import numpy as np
 
 from tracker.progress import progress
-from tracker.scheduling.lanes import Ints
 from tracker.scheduling.order_search import kernels
 from tracker.scheduling.order_search.bounds import round_bound_s
 from tracker.scheduling.order_search.graph import (
@@ -22,7 +21,7 @@ from tracker.scheduling.order_search.graph import (
 )
 from tracker.scheduling.order_search.placements import RankOf, changed_placement, likely_placements
 from tracker.scheduling.orders import Order
-from tracker.scheduling.problem import Floats, Problem
+from tracker.scheduling.problem import Floats, Ints, Problem
 
 # Passes timed at an effort of 1, and the most times that a small step is worth timing.
 BUILT_PASSES, MOST_BUILDS = 6_000_000, 5_000

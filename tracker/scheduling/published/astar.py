@@ -1,4 +1,4 @@
-"""A*: one lane's route, under the constraints that conflict-based search has given it."""
+"""A*: one slot's route, under the constraints that conflict-based search has given it."""
 
 import heapq
 from collections.abc import Container

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from tracker.scheduling.lanes import Routes, simulate_routes
 from tracker.scheduling.problem import Placement, Problem
 from tracker.scheduling.published.astar import Route, RouteFinder
 from tracker.scheduling.shape import Shape, first_routes
+from tracker.scheduling.slots import Routes, simulate_routes
 
 # Branches opened to make room after a collision has moved one route.
 REPAIR_BRANCHES = 12
@@ -52,7 +52,7 @@ class ConflictSearch:
         return self._longest_first(best.routes)
 
     def fewest_collisions(self, start: Routes, hops: int, simulations: int) -> Routes:
-        """Branch on the slowest lane's collisions, and keep the routes that simulate quickest."""
+        """Branch on the slowest slot's collisions, and keep the routes that simulate quickest."""
         self._last_hop = self._finder.hops_tried + hops
         root = _unconstrained(start)
         best_s, collisions = self._simulate(root)
@@ -134,18 +134,18 @@ class ConflictSearch:
                 yield Branch(repaired.routes, moved.forbidden)
 
     def _simulate(self, branch: Branch) -> tuple[float, list[tuple[int, int]]]:
-        """The time, and the (route, node) pairs that meet where the slowest lane waits longest."""
+        """The time, and the (route, node) pairs that meet where the slowest slot waits longest."""
         self._simulations += 1
         shape, routes = self._shape, self._longest_first(branch.routes)
         timeline = simulate_routes(
-            self._problem, self._placement, shape.lanes(routes), shape.rounds
+            self._problem, self._placement, shape.slots(routes), shape.rounds
         )
         passes = [step for step in timeline.operations if step.microbatch is not None]
-        lane = (max(passes, key=lambda step: step.end_s).microbatch or 0) // shape.rounds
-        slowest = routes[lane // shape.lanes_per_route]
+        slot = (max(passes, key=lambda step: step.end_s).microbatch or 0) // shape.rounds
+        slowest = routes[slot // shape.slots_per_route]
         waited = dict.fromkeys(slowest[1:], 0.0)
         for before, step in pairwise(
-            step for step in passes if (step.microbatch or 0) // shape.rounds == lane
+            step for step in passes if (step.microbatch or 0) // shape.rounds == slot
         ):
             if step.node in waited:
                 waited[step.node] += (
@@ -161,7 +161,7 @@ class ConflictSearch:
         return timeline.pipeline_s, meetings
 
     def _longest_first(self, routes: tuple[Route, ...]) -> Routes:
-        """A first-stage node launches its lanes in turn, so the longest should not be the last."""
+        """A first-stage node launches its slots in turn, so the longest should not be the last."""
         seat = {node: position for position, node in enumerate(self._placement[0])}
         ordered = sorted(routes, key=lambda route: (seat[route[0]], -self._finder.seconds(route)))
         return [list(route) for route in ordered]

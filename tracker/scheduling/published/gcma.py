@@ -50,7 +50,7 @@ class Scorer:
         return float((self._fixed_s[pairs] + self._whole_s[pairs] / len(stage)).sum(axis=1).max())
 
     def _matching_s(self, a: Stage, b: Stage) -> float:
-        """Every node has lanes to pass on, so the smaller stage's nodes take several partners."""
+        """Every node has slots to pass on, so the smaller stage's nodes take several partners."""
         larger, smaller = (a, b) if len(a) >= len(b) else (b, a)
         shares = -(-len(larger) // len(smaller))
         return bottleneck(self._hops[np.ix_(larger, smaller * shares)])

@@ -8,9 +8,9 @@ from tests.scheduling.problems import problem_with, random_cluster
 from tracker.scheduling.anneal import search
 from tracker.scheduling.anneal.population import Cooling, anneal, state_of
 from tracker.scheduling.anneal.tasks import task_of
-from tracker.scheduling.lanes import simulate_routes
 from tracker.scheduling.rules import broken_rules, route_faults
 from tracker.scheduling.shape import skipping_shape
+from tracker.scheduling.slots import simulate_routes
 
 SHAPES = [([4, 2, 2], 2), ([3, 2, 2, 2], 3), ([5, 3, 3, 3, 3, 3], 4), ([2] * 9, 6), ([3], 1)]
 
@@ -29,7 +29,7 @@ def random_schedules(count):
         sizes, length = rng.choice(SHAPES)
         memory, rounds = rng.randint(1, 3), rng.randint(1, 3)
         pipeline = {"stage_sizes": sizes, "route_length": length, "memory": memory}
-        # Equal nodes on equal links make ties, which the lower lane must win.
+        # Equal nodes on equal links make ties, which the lower slot must win.
         cluster = (
             random_cluster(rng, sum(sizes)) if seed % 3 else {"cluster__preset": "single-cluster"}
         )
@@ -57,7 +57,7 @@ def test_one_microbatch_goes_out_returns_for_the_loss_and_goes_back():
     assert [(hop.source, hop.destination) for hop in timeline.transfers] == [(0, 1), (1, 0)] * 2
 
 
-def test_a_second_lane_waits_for_the_node_and_its_rest():
+def test_a_second_slot_waits_for_the_node_and_its_rest():
     timeline = simulate_routes(two_nodes(), [[0], [1]], [[0, 1], [0, 1]], rounds=1)
 
     starts = [step.start_s for step in timeline.operations if step.microbatch == 1]
@@ -150,5 +150,5 @@ def test_each_rule_on_a_route_is_named(stages, fault):
 def test_a_third_step_back_and_an_overfull_node_break_the_rules():
     assert "steps back more than 2 times" in route_faults([0, 2, 1, 4, 3, 6, 5], 7)[0]
     assert broken_rules([[0, 1], [2], [3]], [[0, 2], [1, 2]], 1, 2) == [
-        "node 2 carries 2 lanes, over 1"
+        "node 2 carries 2 slots, over 1"
     ]

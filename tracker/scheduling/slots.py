@@ -1,14 +1,16 @@
 """The event-driven simulator of routed schedules.
 
-`run_lanes` is plain Python over arrays. The search compiles it; a single timeline does not need to.
+A slot is one of a first-stage node's places for a microbatch. It has one route, and sends its
+microbatches along it one after another.
+
+`run_slots` is plain Python over arrays. The search compiles it; a single timeline does not need to.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tracker.scheduling.problem import Floats, Placement, Problem
+from tracker.scheduling.problem import Floats, Ints, Placement, Problem
 from tracker.scheduling.timeline import (
     Operation,
     Phase,
@@ -18,7 +20,6 @@ from tracker.scheduling.timeline import (
     closing_operations,
 )
 
-Ints = NDArray[np.int64]
 Routes = list[list[int]]
 
 PHASES: tuple[Phase, ...] = ("forward", "loss", "backward")
@@ -26,7 +27,7 @@ FORWARD, LOSS, BACKWARD = range(3)
 
 
 class Course(NamedTuple):
-    """What every lane has to do, whatever its route. A turn is one of a lane's operations."""
+    """What every slot has to do, whatever its route. A turn is one of a slot's operations."""
 
     delays: Floats
     # By phase and node.
@@ -35,7 +36,7 @@ class Course(NamedTuple):
     position: Ints
     phase: Ints
     rest_s: Floats
-    # By lane: its row of the routes.
+    # By slot: its row of the routes.
     route_of: Ints
 
 
@@ -44,12 +45,12 @@ class Clocks(NamedTuple):
 
     free_s: Floats
     turn: Ints
-    # A tournament tree over the lanes, whose root is the next to arrive anywhere.
+    # A tournament tree over the slots, whose root is the next to arrive anywhere.
     arrival_s: Floats
     arriving: Ints
-    # By lane: when it would finish if it never waited again. The caller sets where this starts.
+    # By slot: when it would finish if it never waited again. The caller sets where this starts.
     projected_s: Floats
-    # By lane and turn. Left empty, nothing is recorded.
+    # By slot and turn. Left empty, nothing is recorded.
     start_s: Floats
 
 
@@ -69,66 +70,67 @@ def course_of(problem: Problem, route_length: int, rounds: int, route_of: Ints) 
 
 
 def clocks_for(course: Course, recorded: bool = False) -> Clocks:
-    lanes = len(course.route_of)
-    tree = 2 << (lanes - 1).bit_length()
+    slots = len(course.route_of)
+    tree = 2 << (slots - 1).bit_length()
     return Clocks(
         free_s=np.zeros(len(course.delays)),
-        turn=np.zeros(lanes, dtype=np.int64),
+        turn=np.zeros(slots, dtype=np.int64),
         arrival_s=np.zeros(tree),
         arriving=np.zeros(tree, dtype=np.int64),
-        projected_s=np.zeros(lanes),
-        start_s=np.zeros((lanes if recorded else 0, len(course.phase))),
+        projected_s=np.zeros(slots),
+        start_s=np.zeros((slots if recorded else 0, len(course.phase))),
     )
 
 
-def run_lanes(
+def run_slots(
     course: Course, routes: Ints, clocks: Clocks, mean_weight: float, limit: float
 ) -> float:
-    """Serve operations in order of arrival, the lower lane first in a tie; return the last end.
+    """Serve operations in order of arrival, the lower slot first in a tie; return the last end.
 
-    Give up, and return infinity, once the lanes' finishes must score above `limit`. The score
+    Give up, and return infinity, once the slots' finishes must score above `limit`. The score
     blends the latest finish with the mean, which has the weight `mean_weight`.
     """
     delays, work_s, position, phase, rest_s, route_of = course
     free_s, turn, arrival_s, arriving, projected_s, start_s = clocks
-    lanes, turns, leaves = len(route_of), len(phase), len(arriving) // 2
+    slots, turns, leaves = len(route_of), len(phase), len(arriving) // 2
 
-    free_s.fill(0.0)
-    turn.fill(0)
-    for lane in range(leaves):
-        arrival_s[leaves + lane] = 0.0 if lane < lanes else np.inf
-        arriving[leaves + lane] = lane
+    for node in range(len(free_s)):
+        free_s[node] = 0.0
+    for slot in range(leaves):
+        arrival_s[leaves + slot] = 0.0 if slot < slots else np.inf
+        arriving[leaves + slot] = slot
     for match in range(leaves - 1, 0, -1):
         arrival_s[match], arriving[match] = arrival_s[2 * match], arriving[2 * match]
     latest = total = finish = 0.0
-    for lane in range(lanes):
-        latest, total = max(latest, projected_s[lane]), total + projected_s[lane]
-    latest_weight, total_weight = 1 - mean_weight, mean_weight / lanes
+    for slot in range(slots):
+        turn[slot] = 0
+        latest, total = max(latest, projected_s[slot]), total + projected_s[slot]
+    latest_weight, total_weight = 1 - mean_weight, mean_weight / slots
 
-    now, lane = 0.0, 0
-    for _ in range(lanes * turns):
-        done, route = turn[lane], route_of[lane]
+    now, slot = 0.0, 0
+    for _ in range(slots * turns):
+        done, route = turn[slot], route_of[slot]
         node = routes[route, position[done]]
         start = max(now, free_s[node])
         end = start + work_s[phase[done], node]
         free_s[node] = end + rest_s[done]
         finish = max(finish, end)
-        turn[lane] = done + 1
+        turn[slot] = done + 1
         if len(start_s):
-            start_s[lane, done] = start
+            start_s[slot, done] = start
 
-        projected_s[lane] += start - now
-        latest, total = max(latest, projected_s[lane]), total + start - now
+        projected_s[slot] += start - now
+        latest, total = max(latest, projected_s[slot]), total + start - now
         if latest_weight * latest + total_weight * total > limit:
             return np.inf
 
         now = end + delays[node, routes[route, position[done + 1]]] if done + 1 < turns else np.inf
-        match = leaves + lane
+        match = leaves + slot
         while match > 1:
-            arrival_s[match], arriving[match] = now, lane
+            arrival_s[match], arriving[match] = now, slot
             rival_s, rival = arrival_s[match ^ 1], arriving[match ^ 1]
-            beaten = (rival_s < now) | ((rival_s == now) & (rival < lane))
-            now, lane = min(now, rival_s), rival if beaten else lane
+            beaten = (rival_s < now) | ((rival_s == now) & (rival < slot))
+            now, slot = min(now, rival_s), rival if beaten else slot
             match >>= 1
     return finish
 
@@ -136,19 +138,19 @@ def run_lanes(
 def simulate_routes(
     problem: Problem, placement: Placement, routes: Routes, rounds: int
 ) -> Timeline:
-    """Each lane sends `rounds` microbatches along its route, one after another."""
+    """Each slot sends `rounds` microbatches along its route, one after another."""
     length = len(routes[0])
     course = course_of(problem, length, rounds, np.arange(len(routes)))
     clocks = clocks_for(course, recorded=True)
-    pipeline_s = float(run_lanes(course, np.array(routes), clocks, 0.0, np.inf))
+    pipeline_s = float(run_slots(course, np.array(routes), clocks, 0.0, np.inf))
 
     work_s, positions = course.work_s.tolist(), course.position.tolist()
     operations, transfers = [], []
-    for lane, route in enumerate(routes):
-        turns = zip(course.phase.tolist(), clocks.start_s[lane].tolist(), strict=True)
+    for slot, route in enumerate(routes):
+        turns = zip(course.phase.tolist(), clocks.start_s[slot].tolist(), strict=True)
         for turn, (phase, start_s) in enumerate(turns):
             node, following = route[positions[turn]], route[positions[turn + 1]]
-            microbatch = lane * rounds + turn // (2 * length + 1)
+            microbatch = slot * rounds + turn // (2 * length + 1)
             end_s = start_s + work_s[phase][node]
             operations.append(Operation(node, PHASES[phase], start_s, end_s, microbatch))
             if following != node:
