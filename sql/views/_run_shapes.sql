@@ -64,7 +64,10 @@ select
     _size(given['seq_len']) as seq_len,
     gated_mlp,
     coalesce(
-        _switch(given['tied_embeddings']), not _switch(given['untied_embeddings']), not gated_mlp
+        _switch(given['tied_embeddings']),
+        not _switch(given['untied_embeddings']),
+        -- A Hugging Face config leaves it out if it is true.
+        given['activation'] is not null or not gated_mlp
     ) as tied_embeddings,
     case
         when _size(given['experts']) > 1 then 'a mixture of experts'

@@ -12,7 +12,7 @@
 -- vocab: the vocabulary's size.
 -- seq_len: tokens in a sequence.
 -- gated_mlp: whether the MLP has three matrices, as with SwiGLU.
--- tied_embeddings: whether input and output share weights. If not stated, only without a gated MLP.
+-- tied_embeddings: whether input and output share weights. If not stated, as is usual for its kind.
 -- flash_attention: whether attention keeps no scores. If not stated, true but for early Megatron.
 -- dp: data-parallel replicas, sharded or not.
 -- tp: the tensor-parallel degree.
@@ -33,7 +33,7 @@
 -- not_modelled: what puts it beyond `tracker estimate`, such as a mixture of experts; else NULL.
 -- measured_steps: how many steps step_s is the median of.
 with described as (
-    from _run_splits where layers is not null and hidden is not null
+    from _run_splits where layers is not null and hidden is not null and heads is not null
 ),
 
 timed as (

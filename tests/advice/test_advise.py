@@ -67,7 +67,7 @@ def test_the_frontier_runs_from_the_fastest_to_the_cheapest(warehouse, spec, ask
     real = [gpt(**split), gpt(**split | {"recompute": "selective"})]
     results = write_table(tmp_path / "real.csv", real, lambda x: {"step_s": rows.step_s[1] / 1.1})
     warehouse.ingest(results, experiment="real")
-    paired = "select run, measured_run, step_error from _advised_predictions where step_error > 0"
+    paired = "select run, measured_run, step_error from predictions where step_error > 0"
     assert ask(paired) == [(rows.run[1], "real-1", pytest.approx(0.1))]
 
 
@@ -111,7 +111,7 @@ def test_the_flags_read_back_as_the_same_layout(add_runs, ask):
     runs, expected = {}, []
     for layout in layouts:
         for flags in (megatron_flags, torchtitan_flags):
-            params = {"num_layers": 32, "hidden_size": 4096}
+            params = {"num_layers": 32, "hidden_size": 4096, "num_attention_heads": 32}
             for flag in flags(layout).split("--")[1:]:
                 name, *value = shlex.split(flag)
                 params[name] = value[0] if value else True

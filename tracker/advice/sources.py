@@ -1,6 +1,7 @@
 """A spec from what the user names: a TOML file, a Hugging Face config.json or a run."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -32,13 +33,19 @@ def load_spec(
 ) -> tuple[AdviceSpec, list[str]]:
     """The spec, and sentences on what it assumes. `keep_split` takes a run's split too."""
     path, notes = Path(source), list[str]()
-    if is_folder(path) and (path / "config.json").exists():
+    # Unlike Path's, this test takes a reference that is no valid path at all.
+    if os.path.isfile(path / "config.json"):  # noqa: PTH113
         path /= "config.json"
     if path.suffix.lower() == ".toml":
         document = {"name": path.stem} | load_toml(path)
     elif path.suffix.lower() == ".json":
         name = path.resolve().parent.name if path.stem == "config" else path.stem
         document = {"name": name or "advice", "model": {"config": path.name}}
+    elif path.suffix and os.path.isfile(path):  # noqa: PTH113
+        raise TrackerError(
+            f"{path} is neither a spec (.toml) nor a model's config (.json). A table of layouts "
+            "goes to `tracker estimate`, saved as CSV."
+        )
     else:
         document = _of_run(store, str(source), settings, keep_split)
     document = with_keys(document, settings)
@@ -55,14 +62,6 @@ def load_spec(
     elif isinstance(model, dict) and isinstance(model.get("run"), str):
         document["model"] = _shape_keys(_layout_of(store, model["run"])) | model
     return validated(AdviceSpec, document, source), notes
-
-
-def is_folder(path: Path) -> bool:
-    """A reference may be no valid path at all."""
-    try:
-        return path.is_dir()
-    except (OSError, ValueError):
-        return False
 
 
 def _shape_keys(row: Row) -> Document:
@@ -107,8 +106,8 @@ def _layout_of(store: Store, ref: str) -> Row:
     rows = store.rows(_RUN, [resolve_run(store, ref)])
     if not rows:
         raise TrackerError(
-            f"The parameters of {ref} do not give a transformer's layers and width. Add them with "
-            "`tracker edit REF --param layers=N`, or describe the model in a spec."
+            f"The parameters of {ref} do not give a transformer's layers, width and heads. Add them "
+            "with `tracker edit REF --param layers=N`, or describe the model in a spec."
         )
     if what := rows[0]["not_modelled"]:
         raise TrackerError(f"{ref}: {unmodelled(what)}.")

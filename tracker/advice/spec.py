@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tracker.errors import TrackerError, did_you_mean
+from tracker.errors import TrackerError, did_you_mean, require_utf8
 from tracker.performance.layout import Recompute
 from tracker.specs import StrictModel
 
@@ -139,6 +139,7 @@ def with_keys(document: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[
     """A copy of a spec with these keys changed. No two sections share a key, so `tp` will do."""
     changed, given = dict(document), dict[str, dict[str, Any]]()
     for dotted, value in settings.items():
+        require_utf8(*map(str, _listed(value)))
         key = dotted.rpartition(".")[2]
         if dotted == "name":
             changed["name"] = str(value)

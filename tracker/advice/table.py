@@ -52,7 +52,7 @@ def specs_in_table(
             "count",
         }:
             keys.pop("dp", None)
-        document, place = with_keys({"name": path.stem}, keys), f"{path}, line {line}"
+        document, place = with_keys({"name": path.stem, "model": {}}, keys), f"{path}, line {line}"
         yield place, validated(AdviceSpec, with_keys(document, settings), place)
 
 
