@@ -1,4 +1,4 @@
-"""A sweep as a flow, with a task for each attempt at a run."""
+"""A sweep as a flow, with a task for each run."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,8 +11,8 @@ from tracker.errors import TrackerError
 from tracker.flows.runtime import run_flow
 from tracker.results import Table, counted
 from tracker.store import Store
-from tracker.sweeps.attempt import Outcome
 from tracker.sweeps.points import Sweep
+from tracker.sweeps.run import SweepRow
 from tracker.sweeps.runner import run_sweep
 
 
@@ -36,15 +36,15 @@ def run_as_flow(store: Store, sweep: Sweep, only: list[str], again: bool) -> Tab
     return tables[0]
 
 
-def _as_task(name: str, attempt: Callable[[], Outcome]) -> Outcome:
-    outcomes = []
+def _as_task(name: str, carry_out: Callable[[], SweepRow]) -> SweepRow:
+    rows = []
 
     @task(name="run", task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False)
     def run(name: str) -> None:
-        outcomes.append(attempt())
-        if outcomes[0].problem:
-            raise _FailedRunError(outcomes[0].problem)
+        rows.append(carry_out())
+        if rows[0].problem:
+            raise _FailedRunError(rows[0].problem)
 
     with suppress(_FailedRunError):
         run(name)
-    return outcomes[0]
+    return rows[0]

@@ -205,3 +205,10 @@ def test_an_account_with_nothing_but_sftp(tmp_path):
 def test_what_is_no_host_is_refused(sshd, tmp_path, host):
     with pytest.raises(UsageError, match="is not a host"):
         mirror([host], "a", tmp_path)
+
+
+def test_the_mirror_takes_the_permissions_of_its_folder(sshd, tmp_path):
+    put(sshd.home, "out/a")
+    tmp_path.chmod(0o2770)
+    mirror(["node1"], "out", tmp_path / "mirror")
+    assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*")} == {0o2770, 0o660}

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import tomlkit
 
+from tests.slurm import running_slurm, slurm  # noqa: F401
 from tests.sshd import running_sshd, sshd  # noqa: F401
 
 

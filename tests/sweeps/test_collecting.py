@@ -1,7 +1,7 @@
 from tests.sweeps.support import only_local, only_ssh
 from tracker.errors import TrackerError
 from tracker.remote.copies import Copies
-from tracker.sweeps import attempt
+from tracker.sweeps import run as sweep_run
 
 
 def leftovers(lab):
@@ -69,15 +69,15 @@ def test_a_bad_copy_removes_nothing_and_skips_after(lab, monkeypatch):
 
 @only_local
 def test_nothing_is_removed_until_it_is_stored(lab, monkeypatch):
-    deliver = attempt.deliver
+    add_files = sweep_run.add_files
 
-    def full_disk(store, deliveries):
-        if deliveries[0].files:
+    def full_disk(store, runs):
+        if runs[0].files:
             raise TrackerError("The disk is full.")
-        deliver(store, deliveries)
+        add_files(store, runs)
 
     with monkeypatch.context() as patch:
-        patch.setattr(attempt, "deliver", full_disk)
+        patch.setattr(sweep_run, "add_files", full_disk)
         assert lab.sweep(command="echo 1 >>a", collect=["a"], remove_collected=True).exit_code == 1
     assert leftovers(lab) == ["a"]
     assert lab.sweep().exit_code == 0
@@ -86,13 +86,13 @@ def test_nothing_is_removed_until_it_is_stored(lab, monkeypatch):
 
 @only_local
 def test_a_file_that_changes_after_it_was_copied_stays(lab, monkeypatch):
-    deliver = attempt.deliver
+    add_files = sweep_run.add_files
 
-    def meanwhile(store, deliveries):
+    def meanwhile(store, runs):
         (lab.work / "a").write_text("someone else's")
-        deliver(store, deliveries)
+        add_files(store, runs)
 
-    monkeypatch.setattr(attempt, "deliver", meanwhile)
+    monkeypatch.setattr(sweep_run, "add_files", meanwhile)
     lab.sweep(command="echo 1 >a", collect=["a"], remove_collected=True)
     assert (lab.read("a"), lab.files()) == ("someone else's", {"a": "1\n"})
 

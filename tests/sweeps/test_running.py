@@ -184,3 +184,25 @@ def test_as_a_prefect_flow(lab, prefect_server):
     assert [run["status"] for run in lab.runs()] == ["finished", "failed"]
     (flow_run,) = [run for run in prefect_server.read_flow_runs() if run.name == "sweep study"]
     assert flow_run.state.is_failed() and "1 run of 2" in flow_run.state.message
+
+
+def test_secrets_reach_the_command_and_not_the_warehouse(lab, warehouse, store):
+    secrets = {"HF_TOKEN": "first-secret", "api_key": "second-secret", "flag": "third-secret"}
+    result = lab.sweep(
+        command=f"echo $HF_TOKEN {{api_key}} --password {secrets['flag']} >seen; "
+        f"cat {warehouse.path}/sweeps/*/*/launch.json >state",
+        env={"HF_TOKEN": secrets["HF_TOKEN"]},
+        matrix={"api_key": [secrets["api_key"]]},
+    )
+    assert result.exit_code == 0
+    assert lab.read("seen") == "first-secret second-secret --password third-secret\n"
+    stored = f"{lab.runs()} {store.rows('from experiment_versions')} {lab.read('state')}"
+    assert "<redacted>" in lab.read("state") and "-secret" not in stored + result.output
+    assert "done earlier" in lab.sweep().stdout
+
+
+def test_what_a_sweep_makes_in_the_warehouse_takes_its_permissions(lab, warehouse):
+    warehouse.path.chmod(0o2770)
+    lab.sweep(command=f"cd {warehouse.path}/sweeps; ls -ld . runs */lock */*/*.json >{{output}}/ls")
+    modes = [line[:10] for line in lab.files()["ls"].splitlines()]
+    assert sorted(modes) == ["-rw-rw----"] * 2 + ["drwxrws---"] * 2

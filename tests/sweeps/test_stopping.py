@@ -4,7 +4,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.sweeps.support import HELD, TRACER, is_alive, only_local, only_ssh, wait_for
-from tracker.sweeps import attempt
+from tracker.sweeps import run as sweep_run
 
 # `timeout` moves into a process group of its own.
 WITH_CHILDREN = "echo so far; sleep 600 & a=$!; timeout 600 sleep 600 & echo $a $! >children; wait"
@@ -83,7 +83,7 @@ def test_a_run_survives_a_dropped_connection(lab, sshd):
 
 @only_ssh
 def test_a_host_that_stays_away_leaves_its_run_to_the_next_call(lab, sshd, monkeypatch):
-    monkeypatch.setattr(attempt, "PATIENCE_S", 0.1)
+    monkeypatch.setattr(sweep_run, "PATIENCE_S", 0.1)
     with ThreadPoolExecutor() as pool:
         sweeping = pool.submit(lab.sweep, command=HELD, retries=1)
         pid = wait_for(lab.work / "started")
@@ -119,3 +119,15 @@ def test_a_deleted_run_is_not_picked_up(lab, cli):
     assert cli("delete", "study", input="y\n").exit_code == 0
     assert lab.sweep().exit_code == 0
     assert len(lab.read("started").split()) == 2 and len(lab.runs()) == 1
+
+
+@only_local
+def test_a_colleagues_run_is_neither_picked_up_nor_repeated(lab, monkeypatch):
+    tracker = lab.start(command=HELD)
+    pid = wait_for(lab.work / "started")
+    tracker.kill()
+    tracker.wait()
+    monkeypatch.setenv("LOGNAME", "a-colleague")
+    result = lab.sweep()
+    assert result.exit_code == 0 and "running" in result.stdout
+    assert is_alive(pid) and lab.read("started") == pid

@@ -34,13 +34,13 @@ class SweepsMethods(WarehouseBase):
     def _sweep(
         self, spec: str | Path, dry_run: bool, only: str | Iterable[str], again: bool, prefect: bool
     ) -> Table:
-        from tracker.sweeps.agenda import make_agenda, preview
+        from tracker.sweeps.plan import plan_sweep, preview
         from tracker.sweeps.points import load_sweep
 
         sweep = load_sweep(Path(spec).expanduser())
         patterns = [only] if isinstance(only, str) else list(only)
         if dry_run:
-            return preview(make_agenda(self._folder, sweep, patterns, again))
+            return preview(plan_sweep(self._folder, sweep, patterns, again))
         if prefect:
             from tracker.flows.sweeps import run_as_flow
 

@@ -14,7 +14,7 @@ from tracker.remote.errors import HostError, UnreachableError
 from tracker.remote.machine import Entry
 from tracker.remote.search import Search, describe_failure
 from tracker.remote.ssh import SshMachine
-from tracker.sharing import make_folder, share
+from tracker.sharing import file_mode, make_folder
 
 _HOSTS_AT_ONCE = 16
 _TRIES_PER_FILE = 3
@@ -82,9 +82,8 @@ class _HostMirror:
                 search = Search(self.machine)
                 found = search.files(self.machine.absolute(pattern))
                 self.errors += search.problems
-                lock = make_folder(self.copies.folder) / "lock"
-                with FileLock(lock):
-                    share(lock)
+                folder = make_folder(self.copies.folder)
+                with FileLock(folder / "lock", mode=file_mode(folder)):
                     outdated = set(self.copies.outdated(found))
                     for file in found:
                         self._add(file, fetch=file in outdated)

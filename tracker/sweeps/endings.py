@@ -3,22 +3,19 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from tracker.records import NS_PER_S, Facts
-from tracker.sweeps.sites import Report, Result, Site
+from tracker.records import Facts
+from tracker.sweeps.host_run import HostReport, TaskResult
+from tracker.sweeps.launchers import Ending
 
 _LAST_LINE_BYTES = 300
 
 
-def ending_facts(sites: list[Site], reports: list[Report], files: Mapping[str, Path]) -> Facts:
-    # Each host is timed by its own clock.
-    lengths_ns = [r.ended_ns - r.began_ns for r in reports if r.began_ns and r.ended_ns]
-    facts = Facts(
-        status="finished",
-        exit_status=0,
-        started_at=min((r.began_ns for r in reports if r.began_ns), default=None),
-        duration_s=max(lengths_ns) / NS_PER_S if lengths_ns else None,
-    )
-    by_host = {site.machine.name: report for site, report in zip(sites, reports, strict=True)}
+def ending_facts(ending: Ending, files: Mapping[str, Path]) -> Facts:
+    by_host = ending.reports
+    facts = Facts(started_at=ending.started_at, duration_s=ending.duration_s)
+    if ending.verdict:
+        return facts.overlaid(ending.verdict)
+    facts.status, facts.exit_status = "finished", 0
     mishaps = [(host, report.mishap) for host, report in by_host.items() if report.mishap]
     # Hosts are cancelled because of what went wrong on another, which is the real cause.
     mishaps.sort(key=lambda mishap: mishap[1].kind == "cancelled")
@@ -29,19 +26,19 @@ def ending_facts(sites: list[Site], reports: list[Report], files: Mapping[str, P
     elif mishaps:
         host, result = mishaps[0]
         facts.status, facts.exit_status = "failed", result.exit_status
-        facts.note = _describe(result, host) + _last_words(result, files)
+        facts.note = _describe(result, host) + _last_words(result, files, ending.log_folder, host)
     return facts
 
 
-def hook_failures(step: str, sites: list[Site], reports: list[Report]) -> list[str]:
+def hook_failures(step: str, reports: Mapping[str, HostReport]) -> list[str]:
     return [
-        f"{_describe(result, site.machine.name)} See {step}.log among the run's files."
-        for site, report in zip(sites, reports, strict=True)
+        f"{_describe(result, host)} See {step}.log among the run's files."
+        for host, report in reports.items()
         if (result := report.results.get(step)) and result.kind != "ok"
     ]
 
 
-def _describe(result: Result, host: str) -> str:
+def _describe(result: TaskResult, host: str) -> str:
     rank = result.task.removeprefix("rank")
     subject = f"`{result.task}`" if rank == result.task else f"Rank {rank}"
     if result.kind == "cancelled":
@@ -51,9 +48,10 @@ def _describe(result: Result, host: str) -> str:
     return f"{subject} exited with status {result.exit_status} on {host}."
 
 
-def _last_words(result: Result, files: Mapping[str, Path]) -> str:
+def _last_words(result: TaskResult, files: Mapping[str, Path], folder: str, host: str) -> str:
     names = [f"{result.task}.log", f"{result.task}.stderr.log", "stderr.log"]
-    log = next((files[name] for name in names if name in files), None)
+    places = [f"{folder}{within}{name}" for within in (f"{host}/", "") for name in names]
+    log = next((files[place] for place in places if place in files), None)
     if not log or result.kind != "failed":
         return ""
     with log.open("rb") as file:

@@ -10,35 +10,37 @@ from itertools import takewhile
 from tracker.records import NS_PER_S
 from tracker.remote.machine import Entry
 from tracker.remote.search import Search
-from tracker.sweeps.launch import EarlierFile, Launch
-from tracker.sweeps.sites import Site
+from tracker.sweeps.host_run import THIS_NODE, HostRun
 from tracker.sweeps.spec import Collect
+from tracker.sweeps.state import EarlierFile, RunState
 from tracker.sweeps.templates import fill_pattern, fill_text
 
 # A file with its name within the run.
 NamedFile = tuple[str, Entry]
 
 
-def earlier_files(launch: Launch, site: Site) -> dict[str, EarlierFile]:
+def earlier_files(state: RunState, host_run: HostRun) -> dict[str, EarlierFile]:
     """What lies in the places to collect from, taken down before the run starts."""
-    search, earlier, single = Search(site.machine), {}, []
-    for entry in launch.point.settings.collect:
-        for match in (m for p in _patterns(entry, site) for m in search.matches(p)):
+    search, earlier, single = Search(host_run.machine), {}, []
+    for entry in state.point.settings.collect:
+        for match in (m for p in _patterns(entry, host_run) for m in search.matches(p)):
             single += [match.path] if stat.S_ISREG(match.mode) and not entry.newest else []
             for file in search.within(match):
                 earlier[file.path] = EarlierFile(bytes=file.bytes, modified_ns=file.modified_ns)
-    for path, digest in zip(single, site.machine.sha256(single), strict=True):
+    for path, digest in zip(single, host_run.machine.sha256(single), strict=True):
         earlier[path].sha256 = digest
     # SFTP's times are whole seconds: a file that is written again must land in a later one.
-    if earlier and launch.hosts:
-        now = int(site.machine.run("date +%s"))
+    if earlier and state.hosts:
+        now = int(host_run.machine.run("date +%s"))
         if any(abs(file.modified_ns // NS_PER_S - now) <= 1 for file in earlier.values()):
             time.sleep(1)
     return earlier
 
 
-def fresh_files(entry: Collect, launch: Launch, site: Site, search: Search) -> list[NamedFile]:
-    earlier = launch.earlier.get(site.number, {})
+def fresh_files(
+    entry: Collect, state: RunState, host_run: HostRun, search: Search
+) -> list[NamedFile]:
+    earlier = state.earlier.get(host_run.number, {})
 
     def is_fresh(file: Entry, pattern: str) -> bool:
         was = earlier.get(file.path)
@@ -46,11 +48,11 @@ def fresh_files(entry: Collect, launch: Launch, site: Site, search: Search) -> l
             return False
         return all(
             pattern.startswith(glob.escape(folder)) or not file.path.startswith(folder)
-            for folder in site.reserved_folders
+            for folder in host_run.reserved_folders
         )
 
     named = []
-    for pattern, rank in _patterns(entry, site).items():
+    for pattern, rank in _patterns(entry, host_run).items():
         found = {
             match: [file for file in search.within(match) if is_fresh(file, pattern)]
             for match in search.matches(pattern)
@@ -59,19 +61,20 @@ def fresh_files(entry: Collect, launch: Launch, site: Site, search: Search) -> l
         if entry.newest:
             matches.sort(key=lambda match: max(file.modified_ns for file in found[match]))
             del matches[:-1]
-        given = fill_text(entry.name or "", site.values(rank))
+        given = fill_text(entry.name or "", host_run.values(rank)).replace(THIS_NODE, "nodes")
         for match in matches:
             name = _name_of(match, pattern, entry.newest, given, is_alone=len(matches) == 1)
             named += [(name + file.path.removeprefix(match.path), file) for file in found[match]]
     return named
 
 
-def _patterns(entry: Collect, site: Site) -> dict[str, int]:
+def _patterns(entry: Collect, host_run: HostRun) -> dict[str, int]:
     """The entry's absolute patterns on this host, each with the first rank that has it."""
     patterns: dict[str, int] = {}
-    for rank in site.ranks:
-        pattern = fill_pattern(entry.source, site.values(rank))
-        patterns.setdefault(site.machine.absolute(pattern, glob.escape(site.directory(rank))), rank)
+    for rank in host_run.ranks:
+        pattern = fill_pattern(entry.source, host_run.values(rank))
+        whole = host_run.machine.absolute(pattern, glob.escape(host_run.directory(rank)))
+        patterns.setdefault(whole.replace(THIS_NODE, "*"), rank)
     return patterns
 
 

@@ -3,7 +3,7 @@
 import posixpath
 import shlex
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count
 from pathlib import Path
@@ -13,9 +13,9 @@ from tracker.remote.copies import Copies
 from tracker.remote.machine import Entry, sha256_of
 from tracker.remote.search import Search, describe_failure
 from tracker.sweeps.fresh import NamedFile, fresh_files
-from tracker.sweeps.launch import Launch
-from tracker.sweeps.sites import Site
+from tracker.sweeps.host_run import HostRun
 from tracker.sweeps.spec import Collect
+from tracker.sweeps.state import RunState
 from tracker.sweeps.templates import fill_text
 
 
@@ -34,25 +34,27 @@ class Gathered:
 
 
 class Gathering:
-    def __init__(self, launch: Launch, sites: list[Site], into: Path) -> None:
-        self._launch, self._sites, self._into = launch, sites, into
-        self._gathered = Gathered(names_sha256=dict(launch.stored_names))
+    def __init__(self, state: RunState, host_runs: Sequence[HostRun], into: Path) -> None:
+        self._state, self._host_runs, self._into = state, host_runs, into
+        self._gathered = Gathered(names_sha256=dict(state.stored_names))
 
     def gather(self, entries: list[Collect]) -> Gathered:
         """The output, the logs and these entries' files, less those that are stored already."""
         found: set[int] = set()
-        for site in self._sites:
-            search = Search(site.machine)
+        for host_run in self._host_runs:
+            search = Search(host_run.machine)
             wanted: list[NamedFile] = []
             for index, entry in enumerate(entries):
-                fresh = fresh_files(entry, self._launch, site, search)
+                fresh = fresh_files(entry, self._state, host_run, search)
                 found |= {index} if fresh else set()
                 wanted += fresh
-            wanted += _named_below(site.output, search)
-            wanted += [(name, file) for name, file in _named_below(site.logs, search) if file.bytes]
+            wanted += _named_below(host_run.output, search)
+            wanted += [
+                (name, file) for name, file in _named_below(host_run.logs, search) if file.bytes
+            ]
             self._gathered.failures += search.problems
-            self._copy(site, wanted)
-        values = self._sites[0].values(0)
+            self._copy(host_run, wanted)
+        values = self._host_runs[0].values(0)
         self._gathered.missing = [
             f"Nothing to collect from {fill_text(entry.source, values)}: the run made or changed "
             "no file there."
@@ -61,11 +63,11 @@ class Gathering:
         ]
         return self._gathered
 
-    def _copy(self, site: Site, wanted: list[NamedFile]) -> None:
-        copies = Copies(site.machine, self._into / str(site.number))
-        stored = self._launch.stored_sha256.get(site.number, {})
-        verified = self._gathered.originals_sha256.setdefault(site.number, {})
-        digests = site.machine.sha256([file.path for _, file in wanted])
+    def _copy(self, host_run: HostRun, wanted: list[NamedFile]) -> None:
+        copies = Copies(host_run.machine, self._into / str(host_run.number))
+        stored = self._state.stored_sha256.get(host_run.number, {})
+        verified = self._gathered.originals_sha256.setdefault(host_run.number, {})
+        digests = host_run.machine.sha256([file.path for _, file in wanted])
         for (name, file), digest in zip(wanted, digests, strict=True):
             if file.path in verified or (digest and stored.get(file.path) == digest):
                 continue
@@ -74,24 +76,24 @@ class Gathering:
                 if not (location.is_file() and sha256_of(location) == digest):
                     copies.fetch(file)
             except OSError as error:
-                self._gathered.failures.append(describe_failure(site.machine, file.path, error))
+                self._gathered.failures.append(describe_failure(host_run.machine, file.path, error))
                 continue
             copied = sha256_of(location)
-            self._keep(name, location, copied, site)
-            self._gathered.origins[location] = f"{site.machine.name}:{file.path}"
-            self._note_if_appended(site, file, location)
+            self._keep(name, location, copied, host_run)
+            self._gathered.origins[location] = f"{host_run.machine.name}:{file.path}"
+            self._note_if_appended(host_run, file, location)
             if copied == digest:
                 verified[file.path] = copied
             else:
                 self._gathered.failures.append(
-                    f"The copy of {site.machine.name}:{file.path} could not be verified, so the "
-                    "original stays. Was it still being written?"
+                    f"The copy of {host_run.machine.name}:{file.path} could not be verified, so "
+                    "the original stays. Was it still being written?"
                 )
 
-    def _keep(self, name: str, location: Path, digest: str, site: Site) -> None:
+    def _keep(self, name: str, location: Path, digest: str, host_run: HostRun) -> None:
         """Hosts with a shared disk each show the same file, which is kept once."""
         names = self._gathered.names_sha256
-        host = site.machine.name
+        host = host_run.machine.name
         numbered = (f"{host}-{n}/{name}" for n in count(2))
         for candidate in chain([name, f"{host}/{name}"], numbered):
             if names.get(candidate) == digest:
@@ -100,8 +102,8 @@ class Gathering:
                 names[candidate], self._gathered.files[candidate] = digest, location
                 return
 
-    def _note_if_appended(self, site: Site, file: Entry, location: Path) -> None:
-        was = self._launch.earlier.get(site.number, {}).get(file.path)
+    def _note_if_appended(self, host_run: HostRun, file: Entry, location: Path) -> None:
+        was = self._state.earlier.get(host_run.number, {}).get(file.path)
         if was and 0 < was.bytes < file.bytes and was.sha256 == sha256_of(location, was.bytes):
             self._gathered.remarks.append(
                 f"{file.path} starts with the {was.bytes:,} bytes that it held before this run, "
@@ -109,14 +111,14 @@ class Gathering:
             )
 
 
-def remove_verified(site: Site, originals_sha256: dict[str, str]) -> None:
+def remove_verified(host_run: HostRun, originals_sha256: dict[str, str]) -> None:
     """A file that has changed since it was copied stays."""
     paths = list(originals_sha256)
-    digests = site.machine.sha256(paths)
+    digests = host_run.machine.sha256(paths)
     same = [path for path, now in zip(paths, digests, strict=True) if now == originals_sha256[path]]
     batches = [shlex.join(["rm", "-f", *same[n : n + 100]]) for n in range(0, len(same), 100)]
     if batches:
-        site.machine.run(
+        host_run.machine.run(
             "\n".join(f"{batch} || failed=1" for batch in batches) + '\nexit "${failed:-0}"'
         )
 

@@ -16,8 +16,10 @@ from pydantic import BaseModel
 
 from tracker import limits
 from tracker.errors import TrackerError, did_you_mean
+from tracker.redaction import redact_params
 from tracker.results import plain
 from tracker.specs import expand_matrix, load_toml, validated
+from tracker.sweeps.slurm.options import slurm_options, spelt_as_options
 from tracker.sweeps.spec import Settings, Spec
 from tracker.sweeps.templates import Pending, as_text, fill_command, fill_text, names_in
 
@@ -27,9 +29,10 @@ _PENDING = {name: Pending(f"{{{name}}}") for name in ("output", "host", "run_id"
 _RESERVED = {"output", "run_id", "run_name", "rank", "world_size", "repeat"}
 # In [matrix], these are both parameters and settings.
 _SWEEPABLE = ("ranks", "hosts", "instance")
+_SIZES_A_JOB = re.compile("--(nodes|ntasks|gpus|gres=)")
 
 
-class Point(BaseModel):
+class SweepPoint(BaseModel):
     name: str
     params: dict[str, Any]
     repeat: int
@@ -52,23 +55,28 @@ class Point(BaseModel):
     def key(self) -> str:
         """Equal for points that do the same work."""
         variables = [self.env(self.values(rank)) for rank in range(self.settings.ranks)]
-        work = json.dumps([self.commands(), variables, self.params, self.repeat], sort_keys=True)
+        parts = [self.commands(), variables, self.params, self.repeat]
+        if self.settings.slurm is not None:
+            arguments = slurm_options(self.settings.slurm, self.values()).arguments
+            parts.append(sorted(filter(_SIZES_A_JOB.match, arguments)))
+        work = json.dumps(parts, sort_keys=True)
         return hashlib.sha256(work.encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class Sweep:
     experiment: str
+    # As it is stored: without secrets.
     spec: dict[str, Any]
     folder: Path
-    points: list[Point]
+    points: list[SweepPoint]
 
 
 def load_sweep(path: Path) -> Sweep:
     """Every placeholder of every point is tried here, so that no mistake shows hours later."""
     written = _storable(load_toml(path))
     spec = validated(Spec, written, path)
-    points: list[Point] = []
+    points: list[SweepPoint] = []
     try:
         if re.search("[@/]", spec.name):
             raise TrackerError(f"name = {spec.name!r}: leave out @ and /, which refs use.")
@@ -81,7 +89,7 @@ def load_sweep(path: Path) -> Sweep:
             points += [_point(spec, params, settings, n + 1) for n in range(settings.repeats)]
     except TrackerError as error:
         raise TrackerError(f"{path}: {error}") from None
-    return Sweep(spec.name, written, path.resolve().parent, points)
+    return Sweep(spec.name, redact_params(written), path.resolve().parent, points)
 
 
 def _combinations(spec: Spec, written: dict[str, Any]) -> Iterator[tuple[dict[str, Any], Settings]]:
@@ -93,6 +101,8 @@ def _combinations(spec: Spec, written: dict[str, Any]) -> Iterator[tuple[dict[st
             yield params, validated(Settings, shared | swept, "matrix") if swept else common
     for index, include in enumerate(spec.include):
         overrides = {key: value for key, value in include.items() if key in Settings.model_fields}
+        if isinstance(own := overrides.pop("slurm", None), dict):  # else it is a parameter
+            overrides["slurm"] = (common.slurm or {}) | spelt_as_options(own)
         settings = validated(Settings, shared | overrides, f"include[{index}]")
         params = _flattened(
             {
@@ -136,6 +146,7 @@ def _fits(params: dict[str, Any], exclude: dict[str, Any]) -> bool:
 def _refuse_misspelt_settings(params: set[str], settings: Settings, index: int) -> None:
     """Any other key of an [[include]] is a parameter, so a slip would pass unnoticed."""
     templates = [*settings.commands(), *settings.texts(), settings.run_name or ""]
+    templates += map(as_text, (settings.slurm or {}).values())
     for key in sorted(params.difference(*map(names_in, templates))):
         if near := difflib.get_close_matches(key.lower(), Settings.model_fields, 1, cutoff=0.85):
             raise TrackerError(
@@ -144,19 +155,20 @@ def _refuse_misspelt_settings(params: set[str], settings: Settings, index: int) 
             )
 
 
-def _point(spec: Spec, params: dict[str, Any], settings: Settings, repeat: int) -> Point:
+def _point(spec: Spec, params: dict[str, Any], settings: Settings, repeat: int) -> SweepPoint:
     if taken := _RESERVED & params.keys():
         raise TrackerError(f"Tracker fills in {{{min(taken)}}} itself. Rename that parameter.")
     name = _run_name(spec, params, settings, repeat)
     if not settings.command:
         raise TrackerError(f"{name} has no command. Give one at the top, or in its [[include]].")
-    point = Point(name=name, params=params, repeat=repeat, settings=settings)
+    point = SweepPoint(name=name, params=params, repeat=repeat, settings=settings)
     values = point.values()
     try:
         for command in settings.commands():
             fill_command(command, values)
         for text in settings.texts():
             fill_text(text, values)
+        slurm_options(settings.slurm or {}, values)
         for entry in settings.collect:
             kept_as = PurePosixPath(fill_text(entry.name or "file", values))
             if kept_as.is_absolute() or ".." in kept_as.parts or not kept_as.parts:
@@ -168,6 +180,7 @@ def _point(spec: Spec, params: dict[str, Any], settings: Settings, repeat: int) 
 
 def _run_name(spec: Spec, params: dict[str, Any], settings: Settings, repeat: int) -> str:
     """A name depends on its own point alone, since commands may use it."""
+    params = redact_params(params)
     if settings.run_name:
         values = params | _flattened(params) | {"repeat": repeat, "world_size": settings.ranks}
         try:

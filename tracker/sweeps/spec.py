@@ -1,13 +1,16 @@
 """The keys of a sweep's spec."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tracker import limits
 from tracker.errors import UsageError
 from tracker.remote.config import split_address
 from tracker.specs import StrictModel
+from tracker.sweeps.slurm.options import spelt_as_options
+
+JOBS_AT_ONCE = 100
 
 
 def _listed(value: Any) -> Any:
@@ -71,6 +74,15 @@ class Settings(StrictModel):
     retries: int = Field(0, ge=0)
     repeats: int = Field(1, ge=1, le=limits.MATRIX_POINTS)
     parallel: int = Field(1, ge=1, le=256)
+    slurm: Annotated[dict[str, Any] | None, BeforeValidator(spelt_as_options)] = None
+
+    @model_validator(mode="after")
+    def _suit_slurm(self) -> Self:
+        if self.slurm is not None and len(self.hosts) > 1:
+            raise ValueError("with [slurm], hosts names the one login node to submit from")
+        if self.slurm is not None and "parallel" not in self.model_fields_set:
+            self.parallel = JOBS_AT_ONCE
+        return self
 
     def commands(self) -> list[str]:
         return [self.command or "", self.before, self.stop, self.after, *self.tracers]

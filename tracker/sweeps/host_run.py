@@ -14,16 +14,19 @@ from typing import Any, Literal, NamedTuple
 
 from tracker.records import NS_PER_S
 from tracker.remote.config import SshConfig
+from tracker.remote.local import LocalMachine
 from tracker.remote.machine import Machine
 from tracker.remote.ssh import SshMachine
-from tracker.sweeps.launch import Launch
-from tracker.sweeps.local import LocalMachine
+from tracker.sweeps.state import RunState
 from tracker.sweeps.templates import fill_command, fill_text
 
 Phase = Literal["prepare", "main", "rescue", "finish"]
 
+# Stands for `{host}` until a scheduler has chosen the nodes.
+THIS_NODE = "TRACKER-THIS-NODE"
 
-class Result(NamedTuple):
+
+class TaskResult(NamedTuple):
     # ok, failed, timeout or cancelled.
     kind: str
     exit_status: int
@@ -31,38 +34,38 @@ class Result(NamedTuple):
 
 
 @dataclass
-class Report:
+class HostReport:
     # running, ended, or lost: gone without a word.
     state: str
     # By step: before, command, stop and after.
-    results: dict[str, Result] = field(default_factory=dict)
+    results: dict[str, TaskResult] = field(default_factory=dict)
     began_ns: int | None = None
     ended_ns: int | None = None
     timezone: str | None = None
     remarks: list[str] = field(default_factory=list)
 
     @property
-    def mishap(self) -> Result | None:
+    def mishap(self) -> TaskResult | None:
         """What kept the command from starting or succeeding."""
         steps = [self.results[step] for step in ("before", "command") if step in self.results]
         return next((result for result in steps if result.kind != "ok"), None)
 
 
-def sites_of(launch: Launch, warehouse: Path) -> list["Site"]:
-    config = SshConfig(launch.ssh_config) if launch.hosts else None
-    machines: list[Machine] = [SshMachine(host, config) for host in launch.hosts if config]
-    machines = machines or [LocalMachine()]
-    return [Site(launch, machines, number, warehouse) for number in range(len(machines))]
+def machines_of(state: RunState) -> list[Machine]:
+    if not state.hosts:
+        return [LocalMachine()]
+    config = SshConfig(state.ssh_config)
+    return [SshMachine(host, config) for host in state.hosts]
 
 
-class Site:
+class HostRun:
     def __init__(
-        self, launch: Launch, machines: list[Machine], number: int, warehouse: Path
+        self, state: RunState, machines: list[Machine], number: int, warehouse: Path
     ) -> None:
         self.machine, self.number = machines[number], number
-        self._launch, self._first_machine = launch, machines[0]
+        self._state, self._first_machine = state, machines[0]
         self._warehouse = warehouse
-        self._settings = launch.point.settings
+        self._settings = state.point.settings
         # Neighbouring ranks share a host, as with torchrun.
         total = self._settings.ranks
         self.ranks = [rank for rank in range(total) if rank * len(machines) // total == number]
@@ -70,10 +73,14 @@ class Site:
     @cached_property
     def folder(self) -> str:
         """Hosts with a shared disk share this folder and its output."""
-        default = "~/.tracker/runs" if self._launch.hosts else f"{self._warehouse}/sweeps/runs"
-        values = self._launch.point.values(host=self.machine.name, run_id=self._launch.run_id)
+        default = "~/.tracker/runs" if self._state.hosts else f"{self._warehouse}/sweeps/runs"
+        values = self._state.point.values(host=self.machine.name, run_id=self._state.run_id)
         scratch = fill_text(self._settings.scratch, values) if self._settings.scratch else default
-        return f"{self._absolute(scratch)}/{self._launch.run_id}"
+        return f"{self._absolute(scratch)}/{self._state.run_id}"
+
+    def locate(self) -> str:
+        """Work out the run's folder while connected, since that may need the host's home."""
+        return self.folder
 
     @property
     def output(self) -> str:
@@ -94,13 +101,13 @@ class Site:
         return f"{runs}/", f"{self._warehouse}/"
 
     def values(self, rank: int) -> dict[str, Any]:
-        known = {"output": self.output, "host": self.machine.name, "run_id": self._launch.run_id}
-        return self._launch.point.values(rank, **known)
+        known = {"output": self.output, "host": self.machine.name, "run_id": self._state.run_id}
+        return self._state.point.values(rank, **known)
 
     def directory(self, rank: int) -> str:
         if self._settings.directory:
             return self._absolute(fill_text(self._settings.directory, self.values(rank)))
-        return self.machine.home if self._launch.hosts else str(self._launch.called_from)
+        return self.machine.home if self._state.hosts else str(self._state.called_from)
 
     def command(self, rank: int) -> str:
         return fill_command(self._settings.command or "", self.values(rank))
@@ -115,7 +122,7 @@ class Site:
         ]
         self.machine.run("\n".join(lines))
 
-    def advance(self, phase: Phase, cancel: bool = False) -> Report:
+    def advance(self, phase: Phase, cancel: bool = False) -> HostReport:
         """Starts the phase if that was never done, and says how it stands."""
         control = shlex.quote(self.control)
         answer = self.machine.run(
@@ -127,10 +134,10 @@ class Site:
         for line in answer.splitlines():
             key, _, text = line.partition(" ")
             said[key].append(text)
-        return Report(
+        return HostReport(
             state=said["state"][0],
             results={
-                key.removesuffix(".result"): _result(*texts[0].split())
+                key.removesuffix(".result"): task_result(*texts[0].split())
                 for key, texts in said.items()
                 if key.endswith(".result")
             },
@@ -151,7 +158,7 @@ class Site:
         )
 
     def _absolute(self, path: str) -> str:
-        start = None if self._launch.hosts else str(self._launch.spec_folder)
+        start = None if self._state.hosts else str(self._state.spec_folder)
         return self.machine.absolute(path, start)
 
     def _files(self) -> dict[str, str]:
@@ -164,15 +171,18 @@ class Site:
             for name, template in (hooks | tracers).items()
             if template.strip()
         }
-        beside = list(tracers)
+        beside = self._beside_the_command()
         if settings.monitors:
             scripts["monitors"] = self._monitors_script()
-            beside.append("monitors")
         timeout_s = f"{settings.timeout_s:.3f}".removesuffix(".000") if settings.timeout_s else ""
         return {f"{name}.sh": text for name, text in scripts.items()} | {
-            "supervisor.sh": _shipped("supervisor.sh"),
+            "supervisor.sh": shipped("supervisor.sh"),
             "settings": f"ranks='{' '.join(ranks)}' tracers='{' '.join(beside)}' {timeout_s=!s}\n",
         }
+
+    def _beside_the_command(self) -> list[str]:
+        tracers = [f"tracer{n}" for n in range(1, len(self._settings.tracers) + 1)]
+        return tracers + ["monitors"] * bool(self._settings.monitors)
 
     def _rank_script(self, rank: int) -> str:
         prefix = f"logs/rank{rank}." if self._settings.ranks > 1 else "logs/"
@@ -191,35 +201,43 @@ class Site:
         )
 
     def _env(self, rank: int) -> dict[str, str]:
-        run_id = self._launch.run_id
+        run_id = self._state.run_id
         env = {"TRACKER_RUN_ID": run_id, "TRACKER_JOURNAL_DIR": f"{self.output}/journal"}
         # A lone process may be mpirun or srun, whose children would all take RANK=0 for theirs.
         if self._settings.ranks > 1:
+            local_rank, address = self._rendezvous(rank)
             env |= {
                 "RANK": str(rank),
-                "LOCAL_RANK": str(self.ranks.index(rank)),
+                "LOCAL_RANK": str(local_rank),
                 "WORLD_SIZE": str(self._settings.ranks),
-                "MASTER_ADDR": self._first_machine.address,
+                "MASTER_ADDR": address,
                 # Differs between parallel runs, and lies below the ports that Linux hands out.
                 "MASTER_PORT": str(20_000 + int(run_id, 16) % 10_000),
             }
-        return env | self._launch.point.env(self.values(rank))
+        return env | self._state.point.env(self.values(rank))
+
+    def _rendezvous(self, rank: int) -> tuple[int, str]:
+        """The rank's number on its host, and where it finds rank 0."""
+        return self.ranks.index(rank), self._first_machine.address
+
+    def _monitors_arguments(self, host: str) -> str:
+        kinds: list[str] = list(self._settings.monitors)
+        arguments = shlex.join([host, *kinds, *["memory"] * ("cpu" in kinds)])
+        return f"exec >>logs/monitors.log 2>&1\nset -- {arguments}\n"
 
     def _monitors_script(self) -> str:
-        kinds: list[str] = list(self._settings.monitors)
-        arguments = shlex.join([self.machine.name, *kinds, *["memory"] * ("cpu" in kinds)])
-        start = f"exec >>logs/monitors.log 2>&1\nset -- {arguments}\n"
-        if self._launch.hosts:
-            return start + _shipped("monitors.sh")
+        start = self._monitors_arguments(self.machine.name)
+        if self._state.hosts:
+            return start + shipped("monitors.sh")
         return start + f'exec {shlex.quote(sys.executable)} -m tracker.sweeps.monitors "$@"\n'
 
 
-def _shipped(name: str) -> str:
+def shipped(name: str) -> str:
     return resources.files("tracker.sweeps").joinpath(name).read_text(encoding="utf-8")
 
 
-def _result(kind: str, exit_status: str, task: str) -> Result:
-    return Result(kind, int(exit_status), task)
+def task_result(kind: str, exit_status: str, task: str) -> TaskResult:
+    return TaskResult(kind, int(exit_status), task)
 
 
 def _nanoseconds(seconds: str) -> int:

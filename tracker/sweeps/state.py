@@ -7,9 +7,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from tracker.sharing import make_folder, share
 from tracker.store import Store
 from tracker.store.durable import move_into_place
-from tracker.sweeps.points import Point
+from tracker.sweeps.points import SweepPoint
+from tracker.sweeps.secrets import storable_point
+
+# While it is `submitting`, the run may not be stored yet. Once `installed`, it is under way.
+Stage = Literal["new", "submitting", "installed", "stored", "closed"]
 
 
 class EarlierFile(BaseModel):
@@ -20,17 +25,23 @@ class EarlierFile(BaseModel):
     sha256: str | None = None
 
 
-class Launch(BaseModel):
+class RunState(BaseModel):
     experiment: str
     spec: dict[str, Any]
-    point: Point
+    point: SweepPoint
     # Empty for a run on this machine.
     hosts: list[str]
     spec_folder: Path
     called_from: Path = Field(default_factory=Path.cwd)
     ssh_config: Path | None = None
     run_id: str = Field(default_factory=lambda: uuid.uuid4().hex)
-    stage: Literal["new", "installed", "stored", "closed"] = "new"
+    stage: Stage = "new"
+    # The saved point has no secrets, and so would give another key.
+    point_key: str = Field(default_factory=lambda given: given["point"].key)
+    # Whose processes or jobs it has. Nobody else can pick it up.
+    owner: str | None = None
+    # Its Slurm jobs in order. One that has ended has squeue's last row, or none if that was missed.
+    jobs: dict[str, list[str] | None] = {}
     # These two are by host's number, then by path.
     earlier: dict[int, dict[str, EarlierFile]] = {}
     stored_sha256: dict[int, dict[str, str]] = {}
@@ -42,10 +53,15 @@ class Launch(BaseModel):
     problems: list[str] = []
 
     def save(self, store: Store) -> None:
-        draft = self.folder(store) / "launch.draft"
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(self.model_dump_json(by_alias=True), encoding="utf-8")
-        move_into_place([(draft, draft.with_suffix(".json"))])
+        saved = self.model_copy(update={"point": storable_point(self.point)})
+        self.write(store, "launch.json", saved.model_dump_json(by_alias=True))
+
+    def write(self, store: Store, name: str, text: str) -> Path:
+        """Put a file into the run's folder, whole or not at all."""
+        draft = make_folder(self.folder(store)) / f"{name}.draft"
+        draft.write_text(text, encoding="utf-8")
+        move_into_place([(share(draft), draft.with_name(name))])
+        return draft.with_name(name)
 
     def folder(self, store: Store) -> Path:
         """Holds this record, and copies of the run's files until they are stored."""
@@ -56,6 +72,6 @@ def experiment_folder(store: Store, experiment: str) -> Path:
     return store.root / "sweeps" / hashlib.sha256(experiment.encode()).hexdigest()[:16]
 
 
-def saved_launches(store: Store, experiment: str) -> list[Launch]:
+def saved_states(store: Store, experiment: str) -> list[RunState]:
     files = sorted(experiment_folder(store, experiment).glob("*/launch.json"))
-    return [Launch.model_validate_json(file.read_bytes()) for file in files]
+    return [RunState.model_validate_json(file.read_bytes()) for file in files]

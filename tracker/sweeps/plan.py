@@ -4,26 +4,29 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from tracker.errors import UsageError, did_you_mean
+from tracker.provenance import author
 from tracker.results import Table
 from tracker.store import Store
-from tracker.sweeps.launch import Launch, saved_launches
-from tracker.sweeps.points import Point, Sweep
+from tracker.sweeps.points import Sweep, SweepPoint
+from tracker.sweeps.state import RunState, saved_states
 
 _FINISHED = "select point_key from store.runs where experiment = ? and status = 'finished'"
 _STORED = "select run_id from store.runs where run_id = any(?)"
 
 
 @dataclass
-class Agenda:
+class SweepPlan:
     # Those asked for, in the spec's order, each "to run", "running" or "done earlier".
-    points: list[tuple[Point, str]]
+    points: list[tuple[SweepPoint, str]]
     # Runs that an earlier call left under way.
-    to_pick_up: list[Launch]
+    to_pick_up: list[RunState]
+    # The keys of points that a colleague's call left under way.
+    colleagues_keys: set[str]
     # Records whose run was deleted, or never stored.
-    obsolete: list[Launch]
+    obsolete: list[RunState]
 
 
-def make_agenda(store: Store, sweep: Sweep, only: list[str], again: bool) -> Agenda:
+def plan_sweep(store: Store, sweep: Sweep, only: list[str], again: bool) -> SweepPlan:
     names = [point.name for point in sweep.points]
     for pattern in only:
         if not any(_is_chosen(name, [pattern]) for name in names):
@@ -31,33 +34,40 @@ def make_agenda(store: Store, sweep: Sweep, only: list[str], again: bool) -> Age
                 f"No run's name matches {pattern!r}.{did_you_mean(pattern, names)} "
                 "--dry-run lists them."
             )
-    launches = saved_launches(store, sweep.experiment)
+    states = saved_states(store, sweep.experiment)
     finished, stored = set(), set()
     if store.exists():
         finished = {row["point_key"] for row in store.rows(_FINISHED, [sweep.experiment])}
-        run_ids = [launch.run_id for launch in launches]
+        run_ids = [state.run_id for state in states]
         stored = {row["run_id"] for row in store.rows(_STORED, [run_ids])}
-    under_way = [launch for launch in launches if launch.run_id in stored]
-    running = {launch.point.key for launch in under_way if launch.stage == "installed"}
+    under_way = [s for s in states if s.run_id in stored or s.stage == "submitting"]
+    running = {s.point_key for s in under_way if s.stage in ("submitting", "installed")}
+    params = {point.key: point.params for point in sweep.points}
+    for saved in under_way:
+        saved.point.params = params.get(saved.point_key, saved.point.params)  # with their secrets
 
-    def state(point: Point) -> str:
+    def status(point: SweepPoint) -> str:
         if point.key in running:
             return "running"
         return "done earlier" if point.key in finished and not again else "to run"
 
-    points = [(point, state(point)) for point in sweep.points if _is_chosen(point.name, only)]
-    return Agenda(points, under_way, [each for each in launches if each.run_id not in stored])
+    points = [(point, status(point)) for point in sweep.points if _is_chosen(point.name, only)]
+    own = [saved for saved in under_way if saved.owner in (None, author())]
+    obsolete = [saved for saved in states if saved not in under_way]
+    return SweepPlan(
+        points, own, {saved.point_key for saved in under_way if saved not in own}, obsolete
+    )
 
 
-def preview(agenda: Agenda) -> Table:
+def preview(plan: SweepPlan) -> Table:
     """A row for each run, or for each of its ranks where their commands differ."""
     rows: list[tuple[object, ...]] = []
-    for point, state in agenda.points:
+    for point, status in plan.points:
         commands = point.commands()
         if len(set(commands)) == 1:
-            rows.append((point.name, state, None, commands[0]))
+            rows.append((point.name, status, None, commands[0]))
         else:
-            rows += [(point.name, state, rank, command) for rank, command in enumerate(commands)]
+            rows += [(point.name, status, rank, command) for rank, command in enumerate(commands)]
     return Table(["run", "status", "rank", "command"], rows)
 
 

@@ -1,0 +1,1 @@
+"""Runs as Slurm jobs, submitted from this machine or through a login node."""
