@@ -5,42 +5,50 @@ import logging
 import os
 import re
 import signal
+import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import httpx
-from prefect import flow, get_client
+from prefect import Flow, flow, get_client
 from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.exceptions import PrefectException
 from prefect.runner import Runner
-from prefect.schedules import Schedule
+from prefect.schedules import Interval, Schedule
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 from prefect.states import Completed, Failed, State
 from prefect.types.entrypoint import EntrypointType
 
-from tracker.collection.config import DEFAULT_EVERY_S, Source
+from tracker.alerts.firing import check_queries, fire_alerts
+from tracker.alerts.queries import Look
+from tracker.collection.config import Config, Source, load_config
 from tracker.collection.passes import collect
 from tracker.errors import TrackerError
 from tracker.flows.ingestion import run_ingestion
 from tracker.flows.runtime import named_server
 from tracker.flows.schedules import schedule_of
 from tracker.flows.server import bounded_history, local_server
+from tracker.ingest.journals import take_in
 from tracker.specs import validated
 from tracker.store import Store
 
 POLL_S = 2
+ALERTS_EVERY_S = 60
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 log = logging.getLogger(__name__)
 
 
 @flow(name="tracker-collect", persist_result=False)
-def collect_source(warehouse: str, source: dict[str, Any]) -> State[Any]:
-    """Ingest what is new at a source. `source` has the keys of a [[source]] in tracker.toml."""
-    store, place = Store(warehouse), validated(Source, source, "source")
+def collect_source(warehouse: str, source: dict[str, Any], config: str | None = None) -> State[Any]:
+    """Ingest what is new at a source. `source` has the keys of a [[source]] in tracker.toml.
+
+    Then the alerts in `config` fire. They are no parameter, since Prefect would show their secrets.
+    """
+    store, place, began = Store(warehouse), validated(Source, source, "source"), time.time()
     summary = collect(
         store,
         place,
@@ -49,21 +57,38 @@ def collect_source(warehouse: str, source: dict[str, Any]) -> State[Any]:
     )
     if summary is None:
         return Completed(name="Skipped", message="An earlier pass is still under way.")
+    if config:
+        summary.failed |= _fire(store, load_config(config), began, place)
     if summary.failed:
         path, cause = next(iter(summary.failed.items()))
         return Failed(message=f"{summary}. {path}: {cause}")
     return Completed(message=f"{summary}.")
 
 
-def serve(
-    store: Store, sources: Sequence[Source], port: int | None, on_ready: Callable[[str], None]
-) -> None:
+@flow(name="tracker-alerts", persist_result=False)
+def check_alerts(warehouse: str, config: str) -> State[Any]:
+    """Fire the alerts in a tracker.toml, without reading its sources."""
+    for alert, cause in _fire(Store(warehouse), load_config(config), time.time(), None).items():
+        return Failed(message=f"{alert}: {cause}")
+    return Completed()
+
+
+def _fire(store: Store, config: Config, began: float, read: Source | None) -> dict[str, str]:
+    if any(store.root.glob("journals/*")):
+        take_in(store)
+    unread = {source.experiment for source in config.sources if source.path}
+    unread -= {read.experiment} if read and read.path else set()
+    return fire_alerts(store, config, Look(began, sorted(unread)))
+
+
+def serve(store: Store, config: Config, port: int | None, on_ready: Callable[[str], None]) -> None:
     """Runs until a signal comes. `on_ready` is given the address of Prefect's UI."""
-    scheduled = [(source, schedule_of(source)) for source in sources]
+    schedules = [schedule_of(source) for source in config.sources]
+    check_queries(store, config.alerts)
     logging.getLogger("prefect.runner.state_proposer").addFilter(_is_not_a_skipped_pass)
     with suppress(KeyboardInterrupt), _signals_interrupt(), _server(port) as ui_url:
         try:
-            asyncio.run(_run(store, scheduled, lambda: on_ready(ui_url)))
+            asyncio.run(_run(store, config, schedules, lambda: on_ready(ui_url)))
         except* (httpx.HTTPError, PrefectException) as errors:
             raise TrackerError(
                 f"The Prefect server failed ({errors.exceptions[0]}). Check it, and serve again."
@@ -77,12 +102,21 @@ def _is_not_a_skipped_pass(record: logging.LogRecord) -> bool:
 
 
 async def _run(
-    store: Store, sources: Sequence[tuple[Source, Schedule]], on_ready: Callable[[], None]
+    store: Store, config: Config, schedules: Sequence[Schedule], on_ready: Callable[[], None]
 ) -> None:
     # A run that was fetched early would hold its source's only slot while it waited.
-    runner = Runner("tracker", query_seconds=POLL_S, prefetch_seconds=0, limit=len(sources) + 1)
-    for source, schedule in sources:
-        await _deploy(runner, store, source, schedule)
+    runner = Runner("tracker", query_seconds=POLL_S, prefetch_seconds=0, limit=len(schedules) + 2)
+    shared = {"warehouse": str(store.root)} | (
+        {"config": str(config.path)} if config.alerts else {}
+    )
+    for source, schedule in zip(config.sources, schedules, strict=True):
+        name = _deployment_name(store, source.experiment, source.key)
+        parameters = shared | {"source": source.model_dump(mode="json", exclude_defaults=True)}
+        await _deploy(runner, collect_source, name, source.label, parameters, schedule)
+    # Scripts log straight into the warehouse, so alerts need a look even when no source is due.
+    if config.alerts and all(source.cron for source in config.sources):
+        name = _deployment_name(store, "alerts", "alerts")
+        await _deploy(runner, check_alerts, name, "alerts", shared, Interval(ALERTS_EVERY_S))
     on_ready()
     # The runner stops on SIGTERM by cancelling its runs and pausing its schedules.
     for number in STOP_SIGNALS:
@@ -91,14 +125,18 @@ async def _run(
     await runner.start()
 
 
-async def _deploy(runner: Runner, store: Store, source: Source, schedule: Schedule) -> None:
-    deployment = await collect_source.ato_deployment(
-        _deployment_name(store, source),
-        description=f"{source.label} into {store.root}",
-        parameters={
-            "warehouse": str(store.root),
-            "source": source.model_dump(mode="json", exclude_defaults=True),
-        },
+async def _deploy(
+    runner: Runner,
+    work: Flow[..., Any],
+    name: str,
+    label: str,
+    parameters: dict[str, Any],
+    schedule: Schedule,
+) -> None:
+    deployment = await work.ato_deployment(
+        name,
+        description=f"{label} of {parameters['warehouse']}",
+        parameters=parameters,
         schedule=schedule,
         concurrency_limit=ConcurrencyLimitConfig(
             limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
@@ -111,17 +149,17 @@ async def _deploy(runner: Runner, store: Store, source: Source, schedule: Schedu
         await client.update_global_concurrency_limit(
             f"deployment:{deployment_id}", GlobalConcurrencyLimitUpdate(active_slots=0)
         )
-        if not source.cron:
+        if schedule.interval:
             await client.create_flow_run_from_deployment(deployment_id)
-    every_s = source.every_s or DEFAULT_EVERY_S
-    when = f"at {source.cron} in {schedule.timezone}" if source.cron else f"every {every_s:g} s"
-    log.info("Collecting %s %s.", source.label, when)
+            log.info("Checking %s every %g s.", label, schedule.interval.total_seconds())
+        else:
+            log.info("Checking %s at %s in %s.", label, schedule.cron, schedule.timezone)
 
 
-def _deployment_name(store: Store, source: Source) -> str:
+def _deployment_name(store: Store, title: str, key: str) -> str:
     """Warehouses that share a server must not replace each other's deployments."""
-    readable = re.sub(r"[^\w-]+", "-", source.experiment)
-    return f"{readable}-{zlib.crc32(os.fsencode(store.root / source.key)):08x}"
+    readable = re.sub(r"[^\w-]+", "-", title)
+    return f"{readable}-{zlib.crc32(os.fsencode(store.root / key)):08x}"
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import pytest
 from filelock import FileLock
 
 from tests.sshd import running_sshd, sshd  # noqa: F401
-from tracker.collection.config import load_sources
+from tracker.collection.config import load_config
 from tracker.collection.passes import collect
 
 LOG = "step,loss\n1,0.9\n2,0.8\n"
@@ -78,7 +78,7 @@ def test_a_missing_source_fails_and_the_rest_are_kept(cli, config, ask):
 
 
 def test_passes_over_one_source_never_overlap(store, config):
-    [source] = load_sources(config())
+    [source] = load_config(config()).sources
     with FileLock(store.layout.lock(f"source-{source.key}")):
         assert collect(store, source, pytest.fail, wait=False) is None
 
@@ -111,3 +111,29 @@ def test_a_wrong_config_is_named(cli, config, keys, message):
     result = cli("serve", config(keys))
     assert result.exit_code == 1
     assert message in result.stderr
+
+
+def test_a_source_asks_sacct_and_its_jobs_time_and_price_their_runs(
+    warehouse, config, ask, tmp_path
+):
+    def sacct_says(*rows):
+        (tmp_path / "answer").write_text("\n".join(rows))
+        return warehouse.collect(config(f'[[source]]\nsacct = "--allusers"\nsetup = "{setup}"'))
+
+    (tmp_path / "sacct").write_text(
+        f'#!/bin/sh\necho "$@" >>{tmp_path}/asked; cat {tmp_path}/answer'
+    )
+    (tmp_path / "sacct").chmod(0o755)
+    setup = f"PATH={tmp_path}:$PATH"
+    (tmp_path / "results/a.csv").rename(tmp_path / "results/slurm-41.out")
+    warehouse.set_price("gpu", 10)
+    first = "41|1772442000|1772443800|1772441000|PREEMPTED|1800|0:0|gpu|2|g[1-2]|gres/gpu=16"
+    second = "41|1772450000|{}|1772443800|{}|{}|0:0|gpu|2|g[1-2]|gres/gpu=16"
+    sacct_says(first, second.format("Unknown", "RUNNING", 60))
+    assert ask("select status, duration_s from runs") == [("running", 1860)]
+    sacct_says(second.format(1772451800, "COMPLETED", 1800))
+    assert ask("select status, duration_s, cost_usd from runs") == [("finished", 3600, 20)]
+    assert ask("select waiting_s from goodput") == [(7200,)]
+    assert not sacct_says().updated
+    month, hour, _ = (tmp_path / "asked").read_text().splitlines()
+    assert "now-2592000seconds" in month and "--allusers" in month and "now-36" in hour

@@ -20,7 +20,8 @@ def collect(warehouse: Warehouse, config: str) -> None:
     """Ingest what is new at each source in CONFIG, once.
 
     CONFIG defaults to tracker.toml. Each [[source]] in it has a path, perhaps SSH hosts, and any
-    option of `tracker ingest`. Unchanged files are not read, and deleted runs stay deleted.
+    option of `tracker ingest`. Unchanged files are not read, and deleted runs stay deleted. Then
+    each [[alert]] is sent the rows of its query that are new.
 
     \b
     Example: tracker collect lab.toml
@@ -40,8 +41,9 @@ def collect(warehouse: Warehouse, config: str) -> None:
 def serve(warehouse: Warehouse, config: str, port: int | None) -> None:
     """Keep collecting each source in CONFIG on its schedule.
 
-    CONFIG defaults to tracker.toml; a source gives every_s or cron. It uses the Prefect server in
-    PREFECT_API_URL, else starts one on 127.0.0.1. Ctrl-C or SIGTERM stops it.
+    CONFIG defaults to tracker.toml; a source gives every_s or cron. Alerts fire after each pass.
+    It uses the Prefect server in PREFECT_API_URL, else starts one on 127.0.0.1. Ctrl-C or SIGTERM
+    stops it.
 
     \b
     Example: tracker serve lab.toml

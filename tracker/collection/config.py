@@ -3,12 +3,15 @@
 import glob
 import hashlib
 import os
+import shlex
+from dataclasses import dataclass
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from tracker.collection.alerts import Alert
 from tracker.errors import TrackerError, UsageError
 from tracker.ingest.options import IngestOptions
 from tracker.specs import StrictModel, load_toml, validated
@@ -18,7 +21,11 @@ CRON_ADVICE = 'give minute, hour, day, month and weekday, as in "0 * * * *"'
 
 
 class Source(StrictModel):
-    path: str = Field(min_length=1)
+    path: str = ""
+    # In place of a path: Slurm's accounting, perhaps with further options of sacct.
+    sacct: bool | list[str] = False
+    days: int = Field(default=30, ge=1, le=3660)
+    setup: str = ""
     hosts: list[str] = Field(default_factory=list)
     ssh_config: str | None = None
     every_s: float | None = Field(default=None, ge=1, le=366 * 24 * 3600)
@@ -35,6 +42,7 @@ class Source(StrictModel):
     cluster: str | None = None
     started_at: str | None = None
     name_pattern: str | None = None
+    into: str | None = None
     prefect: bool = False
     dask: str | None = None
 
@@ -49,6 +57,11 @@ class Source(StrictModel):
     @classmethod
     def _accept_one_host(cls, hosts: Any) -> Any:
         return [hosts] if isinstance(hosts, str) else hosts
+
+    @field_validator("sacct", mode="before")
+    @classmethod
+    def _accept_options_as_typed(cls, sacct: Any) -> Any:
+        return (shlex.split(sacct) if isinstance(sacct, str) else sacct) or sacct == []
 
     @field_validator("started_at", mode="before")
     @classmethod
@@ -65,6 +78,12 @@ class Source(StrictModel):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
+        if bool(self.path) == bool(self.sacct):
+            raise ValueError("give either a path or sacct = true")
+        if self.sacct and len(self.hosts) > 1:
+            raise ValueError("sacct is asked on one host. Name one login node")
+        if self.path and {"days", "setup"} & self.model_fields_set:
+            raise ValueError("days and setup are only for sacct")
         if self.cron and self.every_s:
             raise ValueError("give every_s or cron, not both")
         if self.ssh_config and not self.hosts:
@@ -79,36 +98,51 @@ class Source(StrictModel):
         return IngestOptions(**{key: getattr(self, key) for key in IngestOptions.__annotations__})
 
     @property
+    def sacct_options(self) -> list[str]:
+        return self.sacct if isinstance(self.sacct, list) else []
+
+    @property
     def label(self) -> str:
-        return f"{','.join(self.hosts)}:{self.path}" if self.hosts else self.path
+        place = self.path or shlex.join(["sacct", *self.sacct_options])
+        return f"{','.join(self.hosts)}:{place}" if self.hosts else place
 
     @property
     def key(self) -> str:
         """Stays the same when the schedule or the other options change."""
-        identity = repr((self.path, sorted(self.hosts), self.experiment, self.run))
+        identity = repr((self.path or self.label, sorted(self.hosts), self.experiment, self.run))
         return hashlib.sha256(identity.encode()).hexdigest()[:12]
 
 
-class _Config(StrictModel):
+class _Document(StrictModel):
     source: list[Source] = Field(default_factory=list)
+    alert: list[Alert] = Field(default_factory=list)
 
 
-def load_sources(config: str | Path) -> list[Source]:
-    """Local paths count from the config's folder, wherever the command runs."""
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    sources: list[Source]
+    alerts: list[Alert]
+
+
+def load_config(config: str | Path) -> Config:
+    """Read and check a tracker.toml. Its local paths count from its own folder."""
     config = Path(config).expanduser()
     if not config.is_file():
         raise UsageError(
             f"There is no file {config}. Write one with a [[source]] table that gives a path."
         )
-    document = load_toml(config)
-    if isinstance(document.get("source"), dict):
-        document["source"] = [document["source"]]
-    sources = validated(_Config, document, config).source
-    if not sources:
+    tables = {
+        key: [value] if isinstance(value, dict) and key in _Document.model_fields else value
+        for key, value in load_toml(config).items()
+    }
+    document = validated(_Document, tables, config)
+    sources, alerts = document.source, document.alert
+    if not (sources or alerts):
         raise TrackerError(f"{config} has no sources. Add a [[source]] table that gives a path.")
     folder = config.parent.resolve()
     for source in sources:
-        if not source.hosts and not _names_a_host(source.path, folder):
+        if source.path and not source.hosts and not _names_a_host(source.path, folder):
             is_pattern = glob.has_magic(source.path) and not (folder / source.path).exists()
             start = Path(glob.escape(str(folder))) if is_pattern else folder
             source.path = _below(start, source.path)
@@ -117,7 +151,10 @@ def load_sources(config: str | Path) -> list[Source]:
     keys = [source.key for source in sources]
     if twice := next((source for source in sources if keys.count(source.key) > 1), None):
         raise TrackerError(f"{config} lists {twice.label} twice for one experiment. Remove one.")
-    return sources
+    identities = [alert.identity for alert in alerts]
+    if same := next((alert for alert in alerts if identities.count(alert.identity) > 1), None):
+        raise TrackerError(f"{config} has the alert {same.label} twice. Give each its own name.")
+    return Config(folder / config.name, sources, alerts)
 
 
 def _names_a_host(path: str, folder: Path) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from filelock import Timeout
 
+from tracker.collection.accounting import fetch_accounting
 from tracker.collection.config import Source
 from tracker.errors import TrackerError
 from tracker.ingest.files import FoundFile
@@ -42,6 +43,9 @@ def collect(
 def _read(
     store: Store, source: Source, ingest: Callable[[list[FoundFile]], IngestSummary]
 ) -> IngestSummary:
+    if source.sacct:
+        files = fetch_accounting(store, source)
+        return ingest(files) if files else IngestSummary()
     if source.hosts:
         return _read_hosts(store, source, ingest)
     is_pattern = source.path.startswith("/") and glob.has_magic(source.path)

@@ -1,0 +1,108 @@
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from tests.traces.making import gpipe_job
+from tracker.alerts.queries import Look, keyed_rows
+from tracker.collection.alerts import Alert
+from tracker.records import Facts, RunRecord
+from tracker.store.writer import save_runs
+
+
+@pytest.fixture
+def rows(store):
+    def rows(on, look=None, **keys):
+        return keyed_rows(store, Alert(on=on, command="true", **keys), look or Look(time.time()))
+
+    return rows
+
+
+@pytest.fixture
+def ingest(warehouse, tmp_path):
+    def ingest(name, text, **options):
+        file = Path(tmp_path, name, f"{name}.log")
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(text)
+        warehouse.ingest(file, **options)
+
+    return ingest
+
+
+def log(losses, ended, step_s=10, total=1000):
+    """As Megatron prints it."""
+    return "".join(
+        f" [{datetime.fromtimestamp(ended - (len(losses) - step) * step_s, UTC):%F %T}] iteration "
+        f"{step}/ {total} | elapsed time per iteration (ms): {step_s * 1000}.0 | "
+        f"lm loss: {loss} |\n"
+        for step, loss in enumerate(losses, 1)
+    )
+
+
+def names(rows):
+    return sorted(row["run"] for row in rows.values())
+
+
+def test_failed(rows, ingest):
+    now = time.time()
+    ingest("fine", log([3.0, 2.0], now, total=2))
+    ingest("broken", log([3.0, 2.5], now) + "torch.OutOfMemoryError: CUDA out of memory.\n")
+    (row,) = rows("failed").values()
+    assert (row["run"], row["cause"], row["last_step"]) == ("broken", "out_of_memory", 2)
+    assert not rows("failed", experiment="other*")
+
+
+def test_a_stall_is_news_once_and_again_after_the_run_has_moved(rows, ingest):
+    now = time.time()
+    ingest("done", log([3.0, 2.0], now - 4000, total=2))
+    ingest("busy", log([3.0, 2.1], now - 60))
+    ingest("quiet", log([3.0, 2.2], now - 4000))
+    first = rows("stalled")
+    assert names(first) == ["quiet"] and not rows("stalled", quiet_s=5000)
+    assert rows("stalled", Look(now + 600)).keys() == first.keys()
+    assert not rows("stalled", Look(now, without=["default"]))
+    ingest("quiet", log([3.0, 2.2, 2.0], now - 3990))
+    assert names(rows("stalled")) == ["quiet"] and rows("stalled").keys() != first.keys()
+
+
+def test_diverged(rows, ingest):
+    falling = [round(10 * 0.9**step + 1, 3) for step in range(40)]
+    for name, losses in {
+        "fine": falling,
+        "spike": [*falling, 50.0],
+        "noisy-end": [*falling, *[2.0] * 20],
+        "blown": [*falling, *[9.0] * 20],
+        "nan": [*falling, "nan"],
+    }.items():
+        ingest(name, log(losses, 1_770_000_000))
+    found = {row["run"]: (row["how"], row["step"]) for row in rows("diverged").values()}
+    assert found == {"blown": ("rising", 60), "nan": ("not finite", 41)}
+
+
+def test_budget(rows, store):
+    def hour_in(month):
+        start = int(datetime(2026, month, 5, tzinfo=UTC).timestamp()) * 10**9
+        facts = Facts(started_at=start, duration_s=3600, usd_per_hour=60)
+        return RunRecord("study", "run", "ingest", stated=facts)
+
+    save_runs(store, [hour_in(1), hour_in(2), hour_in(2)])
+    monthly = rows("budget", budget_usd=100)
+    assert [(row["period"], row["spent_usd"]) for row in monthly.values()] == [("2026-02", 120)]
+    assert [r["spent_usd"] for r in rows("budget", budget_usd=150, period="total").values()] == [
+        180
+    ]
+    save_runs(store, [hour_in(2)])
+    assert rows("budget", budget_usd=100).keys() == monthly.keys()
+
+
+def test_slower(rows, ingest):
+    for day, step_s in enumerate([10, 10, 10, 12]):
+        ingest(f"day{day}", log([4.0, 3.0, 2.0, 1.0], 1_770_000_000 + day * 86400, step_s, total=4))
+    (row,) = rows("slower").values()
+    assert (row["run"], row["slowdown"]) == ("day3", 1.2)
+
+
+def test_straggler(rows, warehouse, tmp_path):
+    warehouse.ingest(gpipe_job(tmp_path / "job", replicas=2, factors={3: (1.2, 1.2)}))
+    assert [(row["run"], row["rank"]) for row in rows("straggler").values()] == [("job", 3)]

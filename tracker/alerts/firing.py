@@ -1,0 +1,84 @@
+"""Fires each alert once for each new row, and remembers which rows those were."""
+
+import logging
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from tracker.alerts.queries import Look, keyed_rows
+from tracker.alerts.sending import send
+from tracker.collection.alerts import Alert
+from tracker.collection.config import Config
+from tracker.errors import TrackerError
+from tracker.records import Row
+from tracker.results import counted
+from tracker.sharing import make_folder, share
+from tracker.store import Store
+from tracker.store.durable import move_into_place
+
+log = logging.getLogger(__name__)
+
+ROWS_AT_ONCE = 100
+
+
+class _Ledger(BaseModel):
+    """By the rows' keys. An unsent row is kept whole, since its query may stop giving it."""
+
+    sent: set[str] = set()
+    unsent: dict[str, Row] = {}
+
+    @classmethod
+    def load(cls, file: Path) -> "_Ledger":
+        try:
+            return cls.model_validate_json(file.read_bytes()) if file.exists() else cls()
+        except ValidationError:
+            raise TrackerError(f"{file} is damaged. Remove it, and all rows fire anew.") from None
+
+    def save(self, file: Path) -> None:
+        draft = make_folder(file.parent) / f"{file.stem}.draft"
+        draft.write_text(self.model_dump_json(), encoding="utf-8")
+        move_into_place([(share(draft), file)])
+
+
+def fire_alerts(store: Store, config: Config, look: Look) -> dict[str, str]:
+    """Returns the causes of those that failed. One that fails does not hold up the others."""
+    failed = {}
+    for alert in config.alerts:
+        try:
+            with store.lock(f"alert-{alert.identity}"):
+                _fire(store, alert, look, config.path.parent)
+        except (TrackerError, OSError) as error:
+            failed[f"alert {alert.label}"] = str(error)
+            log.error("Alert %s: %s", alert.label, error)
+    return failed
+
+
+def check_queries(store: Store, alerts: Sequence[Alert]) -> None:
+    """Shows a mistake in a query at start-up, rather than in the log of every pass."""
+    for alert in (alert for alert in alerts if alert.query):
+        try:
+            keyed_rows(store, alert, Look(0))
+        except TrackerError as error:
+            raise TrackerError(f"Alert {alert.label}: {error}") from None
+
+
+def _fire(store: Store, alert: Alert, look: Look, folder: Path) -> None:
+    file = store.root / "alerts" / f"{alert.identity}.json"
+    ledger = _Ledger.load(file)
+    rows = keyed_rows(store, alert, look)
+    if new := rows.keys() - ledger.sent - ledger.unsent.keys():
+        ledger.unsent |= {key: row for key, row in rows.items() if key in new}
+        ledger.save(file)
+    while keys := list(islice(ledger.unsent, ROWS_AT_ONCE)):
+        try:
+            send(alert, [ledger.unsent[key] for key in keys], folder)
+        except TrackerError as error:
+            waiting = counted(len(ledger.unsent), "row")
+            raise TrackerError(f"{error} The next pass tries its {waiting} again.") from None
+        for key in keys:
+            del ledger.unsent[key]
+        ledger.sent.update(keys)
+        ledger.save(file)
+        log.info("Alert %s: sent %s.", alert.label, counted(len(keys), "row"))

@@ -1,0 +1,75 @@
+"""An alert's rows, each under a key that stays the same for as long as it is the same news."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+
+from tracker.collection.alerts import Alert
+from tracker.errors import TrackerError, did_you_mean
+from tracker.records import Row
+from tracker.redaction import redact_params
+from tracker.results import plain
+from tracker.store import Store
+from tracker.store.connections import describe
+from tracker.store.queries import querying
+
+MOST_ROWS = 100_000
+
+# A run that fails or stalls a second time is news again. One whose figures move is not.
+_KEYS = {
+    "failed": ["run_id", "attempt"],
+    "stalled": ["run_id", "last_logged_at"],
+    "diverged": ["run_id"],
+    "straggler": ["run_id", "rank"],
+    "budget": ["period", "budget_usd"],
+    "slower": ["run_id"],
+}
+
+
+@dataclass(frozen=True)
+class Look:
+    """How fresh the warehouse is. A run is quiet only if its files were read and had no more."""
+
+    # When the reading began, in seconds since 1970.
+    at: float
+    # The experiments of the sources that were not read then.
+    without: Sequence[str] = ()
+
+
+def keyed_rows(store: Store, alert: Alert, look: Look) -> dict[str, Row]:
+    query, parameters = (alert.query, {}) if alert.query else _ready_query(alert, look)
+    with querying(store, query, isolated=True) as connection:
+        connection.execute("set TimeZone = 'UTC'")  # or a row's key would depend on who asks
+        result = connection.execute(query, parameters or None)
+        columns, json_columns = describe(result)
+        found = result.fetchmany(MOST_ROWS + 1)
+    if len(found) > MOST_ROWS:
+        raise TrackerError(f"Its query gives over {MOST_ROWS:,} rows, the limit. Narrow it.")
+    key = alert.key or _KEYS.get(alert.on or "", columns)
+    for missing in (name for name in key if name not in columns):
+        raise TrackerError(f"Its rows have no key {missing!r}.{did_you_mean(missing, columns)}")
+    rows = {}
+    for values in found:
+        cells = zip(columns, values, strict=True)
+        row = plain({name: json.loads(v) if v and name in json_columns else v for name, v in cells})
+        rows[_digest([row[name] for name in key])] = redact_params(row)
+    return rows
+
+
+def _ready_query(alert: Alert, look: Look) -> tuple[str, dict[str, object]]:
+    query = (resources.files("tracker.alerts") / "ready" / f"{alert.on}.sql").read_text("utf-8")
+    values = alert.model_dump() | {
+        "experiment": alert.experiment or "*",
+        "looked_at": look.at,
+        "not_looked_at": list(look.without),
+    }
+    return query, {name: values[name] for name in re.findall(r"\$(\w+)", query)}
+
+
+def _digest(values: list[object]) -> str:
+    """Sums of floats differ in their last digits with the order in which DuckDB adds them."""
+    steady = [f"{value:.10g}" if isinstance(value, float) else value for value in values]
+    return hashlib.sha256(json.dumps(steady, sort_keys=True).encode()).hexdigest()[:20]
