@@ -176,7 +176,7 @@ class _Row:
         moment = self._table.moment(self._row, self._table.columns.index(name))
         if moment and not 1970 < moment.year < 2200:
             raise BadFileError(f"Line {self._row.line}: {text!r} is no time of a job. Correct it.")
-        return moment and (nanoseconds(moment), moment.tzinfo is not None)
+        return (nanoseconds(moment), moment.tzinfo is not None) if moment else None
 
     def elapsed_s(self) -> int | None:
         if (seconds := self.text("elapsedraw")).isdecimal():

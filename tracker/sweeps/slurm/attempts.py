@@ -55,8 +55,8 @@ def attempts_in(
 ) -> list[SlurmAttempt]:
     notes: dict[int, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for line in lines:
-        if note := re.fullmatch(r"attempt(\d+)/([^:]+):(.*)", line):
-            notes[int(note[1])][note[2]].append(note[3].strip())
+        if found := re.fullmatch(r"attempt(\d+)/([^:]+):(.*)", line):
+            notes[int(found[1])][found[2]].append(found[3].strip())
     notices = [notice for line in lines if (notice := _NOTICE.search(line))]
     attempts = []
     for job_id, last_row in last_rows.items():
