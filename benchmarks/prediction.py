@@ -95,7 +95,9 @@ def pytorch(scratch: Path, python: Path, small: bool) -> Iterator[Result]:
     environment = os.environ | {"PYTHONPATH": str(ROOT), "TRACKER_WAREHOUSE": str(warehouse.path)}
 
     def train(order: str | Path, *options: str | Path) -> None:
-        command = [python, TORCH_TRAINER, "--order", order, "--steps", "4" if small else "8"]
+        # Long passes keep other programs' use of the cores out of the result.
+        size = f"--steps 6 --pace-ms {20 if small else 200}".split()
+        command = [python, TORCH_TRAINER, "--order", order, *size]
         subprocess.run([*command, *options], check=True, env=environment, stdout=subprocess.DEVNULL)
 
     train("gpipe", "--profile", scratch / "gpipe")

@@ -11,8 +11,9 @@
 -- measured_experiment: its experiment.
 -- measured_run: its name.
 -- matched_by: source, for the run that the spec was calibrated on, which makes this a replay;
---   experiment, for a run in the source's or the prediction's experiment; or parameters, for a run
---   elsewhere whose model parameters equal the source's.
+--   experiment, for a run in the source's or the prediction's experiment; parameters, for a run
+--   elsewhere whose model parameters equal the source's; or layout, for a candidate of
+--   `tracker advise` and a run with the same row in `layouts`.
 -- predicted_step_s: the simulated seconds of a step.
 -- measured_step_s: the median seconds of the measured steps after the first.
 -- step_error: predicted ÷ measured − 1, as a fraction. It is positive if the prediction is too slow.
@@ -66,3 +67,5 @@ join store.schedules as s on s.run_id = t.run_id
 left join store.runs as measured_run on measured_run.run_id = t.measured_run_id
 left join measured as m on m.measured_run_id = t.measured_run_id
 left join utilisation as u on u.run_id = t.run_id and u.measured_run_id = t.measured_run_id
+union all by name
+from _advised_predictions

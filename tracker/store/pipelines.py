@@ -1,7 +1,6 @@
 """What the passes of a measured run show: its pipeline, and what holds that up."""
 
 import math
-from importlib.resources import files
 
 import duckdb
 
@@ -11,9 +10,10 @@ from tracker.scheduling.calibration.pipeline import ObservedPipeline, recognise
 from tracker.scheduling.named_orders import CUSTOM
 from tracker.scheduling.orders import Order
 from tracker.store.connections import fetch_rows
+from tracker.store.span_database import sql
 
 # A run with more passes is sampled evenly, and one with more in a single step is not replayed.
-PASSES_REPLAYED = 50_000
+PASSES_REPLAYED = 20_000
 PASSES_IN_A_STEP = 300_000
 STEPS_PROBED = 3
 
@@ -22,7 +22,7 @@ def summarise_pipeline(connection: duckdb.DuckDBPyConnection, record: RunRecord)
     """Add the run's `pipelines` and `slowdowns` rows, and the stages that its files leave out."""
     if record.facts.origin == "simulated":
         return
-    (counts,) = fetch_rows(connection, _sql("pass_counts"))
+    (counts,) = fetch_rows(connection, sql("pass_counts"))
     if counts["ranks"] < 2 or not counts["steps"]:
         return
     if counts["passes"] > PASSES_IN_A_STEP:
@@ -35,7 +35,7 @@ def summarise_pipeline(connection: duckdb.DuckDBPyConnection, record: RunRecord)
     stage_of = {rank: row["stage"] for rank, row in ranks.items() if row["stage"] is not None}
 
     def read(numbers: list[int]) -> dict[int, Step]:
-        return steps_of(fetch_rows(connection, _sql("passes"), {"steps": numbers}))
+        return steps_of(fetch_rows(connection, sql("passes"), {"steps": numbers}))
 
     # A few steps rule out a data-parallel job, before any more are read.
     numbers = _sampled(counts["steps"], counts["passes"])
@@ -88,7 +88,3 @@ def _pipeline_row(pipeline: ObservedPipeline) -> Row:
         "order_key": order.key(),
         "order_key_by_rank": Order(by_rank).key(),
     }
-
-
-def _sql(name: str) -> str:
-    return (files("tracker") / "sql" / "summaries" / f"{name}.sql").read_text(encoding="utf-8")
