@@ -1,14 +1,21 @@
-"""Each page on a warehouse of 10,000 runs against one of 100, and a timeline of millions of spans.
+"""Each page on 10,000 runs against 100, a long run against a short one, and a large timeline.
 
-Both warehouses are copies of the demo's study, so every experiment grows a hundredfold. A time is
-the server's whole answer, from opening the snapshot to the HTML. No answer is cached.
+Half of a warehouse is copies of the demo's study, and half is runs that log 2,000 values each. A
+time is the CPU time of the server's whole answer, from opening the snapshot to the HTML. No answer
+is cached.
 """
 
 import argparse
 import logging
 import os
+import resource
 import shutil
+import statistics
+import subprocess
+import sys
 import tempfile
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -17,40 +24,37 @@ from benchmarks import measure
 from tracker import Warehouse
 from tracker.bulk import write_bulk
 from tracker.demo import tour
-from tracker.records import RunRecord
+from tracker.records import Facts, RunRecord
 from tracker.store import Store
-from tracker.store.connections import fetch_column
 from tracker.store.inserts import run_tables
-from tracker.store.writer import add_sums, save_runs
+from tracker.store.writer import save_runs
 from tracker.web.addresses import address, run_address
 from tracker.web.app import create_app
 
-METRIC_VALUES = 1_000
+METRICS = ["loss", "accuracy", "lr", "norm"]
+START_NS = 1_767_225_600 * 10**9
 # What makes a copy a run of its own, beside its id.
 CHANGED = {
     "runs": ", name || '-' || copy as name, added_at + to_seconds(copy) as added_at, "
     "started_at - to_days(copy::integer) as started_at, "
     "json_merge_patch(params, json_object('lr', 1 / (copy + 1))) as params",
-    "metrics": ", value / (copy + 1) as value",
-    "metric_sums": ", last_value / (copy + 1) as last_value",
     "schedules": ", md5(plan_id || copy) as plan_id",
 }
 
 
-def write_study(folder: Path) -> None:
-    list(tour(Warehouse(folder)))
-    with Store(folder).writing() as connection:
-        connection.execute(
-            """insert into store.metrics by name
-            select run_id, ['loss', 'accuracy', 'lr', 'norm'][i % 4 + 1] as name, i // 4 as step,
-                random() as value
-            from store.runs, range(?) as values(i) where origin = 'measured' order by run_id, i""",
-            [METRIC_VALUES],
-        )
-        connection.execute("delete from store.metric_sums")
-        add_sums(
-            connection, "metric_sums", fetch_column(connection, "select run_id from store.runs")
-        )
+def logged(name: str, steps: int) -> RunRecord:
+    """A run that logs four metrics and its time at each step."""
+    record = RunRecord("logged", name, "ingest")
+    record.found = Facts(origin="measured", status="finished", duration_s=steps, usd_per_hour=30)
+    record.found.started_at, record.found.params = START_NS, {"lr": 0.5}
+    moment = f"{START_NS} + i * 1_000_000_000"
+    metrics = f"""select name, i as step, random() as value, {moment} as logged_at
+        from range({steps}) as steps(i), unnest({METRICS}) as names(name)"""
+    times = f"""select i as step, 0.9 + random() / 10 as duration_s, {moment} as started_at
+        from range({steps}) as steps(i)"""
+    record.add("metrics", duckdb.sql(metrics).to_arrow_table())
+    record.add("logged_steps", duckdb.sql(times).to_arrow_table())
+    return record
 
 
 def multiply(study: Path, folder: Path, runs: int) -> Store:
@@ -61,9 +65,9 @@ def multiply(study: Path, folder: Path, runs: int) -> Store:
             select run_id as original, copy, md5(run_id || copy) as id
             from store.runs, range(1, $1) as numbers(copy)
             order by copy, original limit $1 - (select count(*) from store.runs)""",
-            [runs],
+            [runs // 2],
         )
-        for table in run_tables(connection):
+        for table in set(run_tables(connection)) - {"series"}:
             connection.execute(
                 f"""insert into store.{table}
                 select t.* replace (id as run_id{CHANGED.get(table, "")})
@@ -73,7 +77,17 @@ def multiply(study: Path, folder: Path, runs: int) -> Store:
         for original, run_id in connection.execute("select original, id from copies").fetchall():
             if (files := folder / "spans" / original).exists():
                 shutil.copytree(files, files.with_name(run_id), copy_function=os.link)
+    template = logged("logged", 500)
+    for first in range(0, runs // 2, 1000):
+        numbers = range(first, min(first + 1000, runs // 2))
+        save_runs(store, [_copy_of(template, number) for number in numbers])
     return store
+
+
+def _copy_of(template: RunRecord, number: int) -> RunRecord:
+    facts = replace(template.found, params={"lr": 1 / (number // 5 + 1), "seed": number % 5})
+    name = f"{template.name}-{number}"
+    return RunRecord(template.experiment, name, "ingest", found=facts, tables=dict(template.tables))
 
 
 def addresses(store: Store) -> dict[str, str]:
@@ -86,8 +100,11 @@ def addresses(store: Store) -> dict[str, str]:
         "Runs, by a metric": address("/", sort="metric:loss"),
         "A run with a trace": run_address(ids["slow-node"]),
         "A run with monitors": run_address(monitored[0]["id"]),
+        "A run with curves": run_address(ids["logged-0"]),
+        "Curves overlaid": address("/overlay", q="logged lr>=0.1", group="param:lr"),
         "Experiments": "/experiments",
         "An experiment": address("/experiment", name="demo-instances"),
+        "An experiment with metrics": address("/experiment", name="logged"),
         "Compare": address("/compare", run=[ids["healthy"], ids["slow-node"]]),
         "Schedules": "/schedules",
         "Cost": "/cost",
@@ -103,7 +120,41 @@ def seconds(store: Store, page: str) -> float:
             raise SystemExit(f"{page} answered {status}")
 
     fetch()
-    return measure.seconds(fetch)
+    return cpu_seconds(fetch)
+
+
+def cpu_seconds(work: Callable[[], object], times: int = 3) -> float:
+    """The median CPU time of a call, with that of the processes that it starts."""
+
+    def used() -> float:
+        usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+    def once() -> float:
+        before = used()
+        work()
+        return used() - before
+
+    return statistics.median(once() for _ in range(times))
+
+
+def time_long_run(folder: Path, short: int, long: int) -> list[list[object]]:
+    """Memory is the peak of a process that answers once."""
+    script = (
+        "import sys, tracker.store, tracker.web.app as app; "
+        "app.create_app(lambda: tracker.store.Store(sys.argv[1])).test_client().get(sys.argv[2]); "
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    columns = []
+    for steps in (short, long):
+        store, record = Store(folder / str(steps)), logged("long", steps)
+        save_runs(store, [record])
+        page = run_address(record.run_id)
+        zoom = address("/curve", run=record.run_id, name="loss", **{"from": 2000, "to": 2200})
+        peak_kb = subprocess.check_output([sys.executable, "-c", script, store.root, page])
+        columns.append([seconds(store, page), seconds(store, zoom), int(peak_kb) / 1024])
+    names = ["The page (s)", "A zoom (s)", "Peak memory (MB)"]
+    return [[name, *pair, pair[1] / pair[0]] for name, *pair in zip(names, *columns, strict=True)]
 
 
 def time_timeline(folder: Path, spans: int) -> list[list[object]]:
@@ -120,7 +171,7 @@ def time_timeline(folder: Path, spans: int) -> list[list[object]]:
         record.bulk.append(write_bulk("spans", rows, scratch))
         save_runs(store, [record])
     query = "select rank, name, kind, phase, microbatch, start_ns, duration_ns from spans_of(?)"
-    fetch_s = measure.seconds(lambda: store.table(query, [record.run_id]), times=1)
+    fetch_s = cpu_seconds(lambda: store.table(query, [record.run_id]), times=1)
     windows = {"The whole run": {}, "Zoomed to 10 ms": {"from": 10**8, "to": 11 * 10**7}}
     times = {
         name: seconds(store, address("/timeline", run=record.run_id, **window))
@@ -129,23 +180,36 @@ def time_timeline(folder: Path, spans: int) -> list[list[object]]:
     return [[name, time_s, fetch_s, time_s / fetch_s] for name, time_s in times.items()]
 
 
+def time_pages(folder: Path, runs: int) -> list[list[object]]:
+    list(tour(Warehouse(study := folder / "study")))
+    stores = [multiply(study, folder / str(count), count) for count in (100, runs)]
+    columns = [
+        {n: seconds(store, page) for n, page in addresses(store).items()} for store in stores
+    ]
+    few, many = columns
+    return [[name, few[name], many[name], many[name] / few[name]] for name in few]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--small", action="store_true", help="a tenth of the size")
-    runs, spans = (1_000, 400_000) if parser.parse_args().small else (10_000, 4_000_000)
+    parser.add_argument("--only", choices=["pages", "long", "timeline"])
+    arguments = parser.parse_args()
+    runs, steps, spans = (n // (10 if arguments.small else 1) for n in (10_000, 500_000, 4_000_000))
+    parts = {
+        "pages": (["Page", "100 runs (s)", f"{runs:,} runs (s)"], time_pages, [runs]),
+        "long": (["A run", "5,000 steps", f"{steps:,} steps"], time_long_run, [5_000, steps]),
+        "timeline": (
+            [f"Timeline of {spans:,} spans", "Reduced (s)", "Fetching every span (s)"],
+            time_timeline,
+            [spans],
+        ),
+    }
     logging.disable(logging.WARNING)
-    with tempfile.TemporaryDirectory() as scratch:
-        write_study(study := Path(scratch, "study"))
-        few, many = (multiply(study, Path(scratch, str(n)), n) for n in (100, runs))
-        times = {n: (seconds(few, page), seconds(many, page)) for n, page in addresses(few).items()}
-        measure.print_table(
-            ["Page", "100 runs (s)", f"{runs:,} runs (s)", "Ratio"],
-            [[name, few_s, many_s, many_s / few_s] for name, (few_s, many_s) in times.items()],
-        )
-        measure.print_table(
-            [f"Timeline of {spans:,} spans", "Reduced (s)", "Fetching every span (s)", "Ratio"],
-            time_timeline(Path(scratch, "large"), spans),
-        )
+    for name, (columns, time_it, sizes) in parts.items():
+        if arguments.only in (None, name):
+            with tempfile.TemporaryDirectory() as scratch:
+                measure.print_table([*columns, "Ratio"], time_it(Path(scratch), *sizes))
 
 
 if __name__ == "__main__":
