@@ -1,16 +1,15 @@
--- The values that curves are drawn from. `source` is metrics, steps or epochs; the last two give
--- one curve of durations, which is named after them.
-create macro _points_of(ids, source, names) as table
-select run_id, 1 as attempt, name, rank, step, epoch, logged_at, value
-from metrics
-where source = 'metrics' and run_id in (select unnest(ids)) and list_contains(names, name)
-
-union all
-select run_id, 1 as attempt, source, null, step, null, null, duration_s
-from steps
-where source = 'steps' and run_id in (select unnest(ids)) and duration_s is not null
-
-union all
-select run_id, 1 as attempt, source, null, null, epoch, null, duration_s
-from epochs
-where source = 'epochs' and run_id in (select unnest(ids)) and duration_s is not null
+-- The values that one chart is drawn from: a metric or, where `source` is steps or epochs, their
+-- durations. One name at a time, and a number for each run, keep text out of the work on each row.
+-- run: the place of the run's id in `ids`, from 1.
+-- logged: its step, epoch or seconds since 1970, as `axis` asks.
+create macro _points_of(ids, source, metric, axis) as table
+select
+    if(len(ids) = 1, 1, list_position(ids, run_id)) as run,
+    1 as attempt,
+    rank,
+    case axis
+        when 'step' then step when 'epoch' then epoch when 'time' then epoch(logged_at)
+    end as logged,
+    value
+from query_table(if(source = 'metrics', source, '_' || source || '_as_metrics'))
+where list_contains(ids, run_id) and name = metric

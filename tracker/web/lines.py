@@ -1,30 +1,42 @@
-"""Fetching the lines of curve charts: their axis, the ranks that matter, and a zoomed stretch."""
+"""Fetching the lines of a curve chart: their axis, the ranks that matter, and a zoomed stretch."""
 
-import json
-import statistics
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeAlias
 
 from tracker.records import Row
 from tracker.store.connections import Connection, fetch_rows
 from tracker.web.charts.outliers import most_unusual
+
+# A run's number, from 1, and a rank or None.
+LineKey: TypeAlias = tuple[int, int | None]
 
 LINES_SHOWN = 16
 SLICES = 240
 # Each axis, and the logged value that it is worked out from.
 AXES = {"step": "step", "epoch": "epoch", "tokens": "step", "time": "time", "dollars": "time"}
 _MOSTLY = 0.9
+_STARTS = {"step": "first_step", "time": "started_s"}
+
+_POINTS = "_points_of($1::varchar[], $2, $3, $4)"
+_EXTENTS = f"""
+    select run, rank, attempt, count(*) as points, count(logged) as placed,
+        min(logged) as first, max(logged) as last
+    from {_POINTS} group by run, rank, attempt order by run, rank nulls first
+"""
+_RANK_MEANS = f"select rank, avg(value) from {_POINTS} group by rank having isfinite(avg(value))"
+_CURVES = """from _curves_of(
+    $1::varchar[], $2, $3, $4, $5::double[][], $6::double[], $7::bigint[], $8, $9, $10
+)"""
 
 
 @dataclass
 class Line:
     run_id: str
     rank: int | None
-    # The rows of _extents_of, one for each attempt.
-    pieces: list[Row]
     # As _curves_of gives them.
-    stretches: list[Row] = field(default_factory=list)
+    stretches: list[Row]
 
 
 @dataclass
@@ -34,140 +46,120 @@ class Plot:
     name: str
     axis: str
     lines: list[Line]
-    # How many ranks, or with several runs how many runs, have such a line.
-    available: int
-    # Those of them that have no place on this axis.
+    # How many ranks, or with several runs how many runs, have a line on this axis.
+    placed: int
+    # How many have the values, but not on this axis.
     unplaced: int
     # For a single run, where each later attempt starts.
     restarts: dict[int, float] = field(default_factory=dict)
 
 
-def fetch_plots(
-    connection: Connection,
-    run_ids: list[str],
-    source: str,
-    names: Sequence[str],
-    axis: str = "",
-    window: tuple[float, float] | None = None,
-) -> list[Plot]:
-    """A plot for each name: a line for each run or, given one run, for each rank.
+class Plotter:
+    """Gives a line for each of some runs or, given one run, for each of its ranks."""
 
-    `source` is metrics, steps or epochs. Without an axis, each plot takes one that its points have.
-    """
-    query = "from _extents_of($1::varchar[], $2, $3::varchar[]) order by rank nulls first, attempt"
-    extents = fetch_rows(connection, query, [run_ids, source, list(names)])
-    if not extents:
-        return []
-    scales = _Scales(connection, run_ids, extents, axis)
-    plots = []
-    for name in names:
-        if own := [row for row in extents if row["name"] == name]:
-            plots.append(_planned(name, axis or _usual_axis(own), own, run_ids, scales))
-    for shared_axis in {plot.axis for plot in plots}:
-        sharing = [plot for plot in plots if plot.axis == shared_axis and plot.lines]
-        if sharing:
-            _fill(connection, run_ids, source, sharing, window)
-    return plots
+    def __init__(self, connection: Connection, run_ids: list[str]) -> None:
+        self._connection, self._ids = connection, run_ids
 
-
-class _Scales:
-    """Turns a logged step or time into a place on an axis: (logged − zero) × factor."""
-
-    def __init__(self, connection: Connection, ids: list[str], extents: list[Row], axis: str):
-        clocks = fetch_rows(connection, "from _clocks_of(?::varchar[])", [ids])
-        self.clocks = {(clock["run_id"], clock["attempt"]): clock for clock in clocks}
-        self._tokens_per_step: dict[str, float] = {}
-        if axis == "tokens":
-            query = "select run_id, tokens_per_step from _tokens_per_step_of(?::varchar[])"
-            self._tokens_per_step = dict(connection.execute(query, [ids]).fetchall())
-        # An attempt cannot have begun after its first value, whatever else dates it.
-        for row in extents:
-            clock = self.clocks.get((row["run_id"], row["attempt"]))
-            if clock and (first_s := row["time"][1]) is not None:
-                clock["started_s"] = min(clock["started_s"] or first_s, first_s)
-
-    def of(self, run_id: str, attempt: int, axis: str) -> tuple[float, float] | None:
-        if axis == "tokens":
-            tokens = self._tokens_per_step.get(run_id)
-            return (0, tokens) if tokens else None
-        if AXES.get(axis) != "time":
-            return 0, 1
-        clock = self.clocks.get((run_id, attempt))
-        if not clock or clock["started_s"] is None:
+    def plot(
+        self, source: str, name: str, axis: str = "", window: tuple[float, float] | None = None
+    ) -> Plot | None:
+        """`source` is metrics, steps or epochs. With no axis, it takes one that the points have."""
+        axis, extents = self._extents(source, name, axis)
+        if not extents:
             return None
-        factor = clock["usd_per_s"] if axis == "dollars" else 1
-        return (clock["started_s"] - clock["held_before_s"], factor) if factor else None
+        asked: list[object] = [self._ids, source, name, AXES.get(axis, axis)]
+        zeros, factors = self._zeros(extents, axis), self._factors(axis)
 
-    def restarts(self, run_id: str, axis: str) -> dict[int, float]:
-        starts = {}
-        for (_, attempt), clock in self.clocks.items():
-            logged = {"step": clock["first_step"], "time": clock["started_s"]}.get(
-                AXES.get(axis, "")
-            )
-            if attempt > 1 and logged is not None and (scale := self.of(run_id, attempt, axis)):
-                starts[attempt] = (logged - scale[0]) * scale[1]
-        return starts
+        def place(run: int, attempt: int, logged: float) -> float:
+            zero = zeros[run - 1][attempt - 1] if zeros else 0
+            return (logged - zero) * (factors[run - 1] if factors else 1)
 
+        keys: list[LineKey] = list(dict.fromkeys((row["run"], row["rank"]) for row in extents))
+        # Of several runs, each shows the value about the whole run, or else its first rank's.
+        firsts = {run: (run, rank) for run, rank in reversed(keys)}
+        wanted = keys if len(self._ids) == 1 else sorted(firsts.values())
+        extents = [r for r in extents if r["placed"] and (not factors or factors[r["run"] - 1])]
+        having = {(row["run"], row["rank"]) for row in extents}
+        placed = [key for key in wanted if key in having]
+        plot = Plot(name, axis, [], len(placed), len(wanted) - len(placed))
+        if not placed:
+            return plot
+        shown = self._telling_ranks(asked, placed) if len(self._ids) == 1 else placed
 
-def _usual_axis(extents: list[Row]) -> str:
-    """Runs that are drawn together need an axis that they all have."""
-    points = sum(row["points"] for row in extents)
-    for axis in ("step", "epoch", "time"):
-        if sum(row[axis][0] for row in extents) >= _MOSTLY * points:
-            return axis
-    return "entry"
-
-
-def _planned(name: str, axis: str, extents: list[Row], ids: list[str], scales: _Scales) -> Plot:
-    pieces: dict[tuple[str, int | None], list[Row]] = defaultdict(list)
-    for row in extents:
-        placed = pieces[row["run_id"], row["rank"]]
-        points, first, last = row[AXES.get(axis, axis)]
-        if points and (scale := scales.of(row["run_id"], row["attempt"], axis)):
-            zero, factor = scale
-            ends = {"from_x": (first - zero) * factor, "to_x": (last - zero) * factor}
-            placed.append(row | ends | {"zero": zero, "factor": factor})
-    lines = [Line(*key, own) for key, own in pieces.items()]
-    if len(ids) > 1:
-        # The value about the whole run, or else its first rank's.
-        first_lines = {line.run_id: line for line in reversed(lines)}
-        lines = [first_lines[run_id] for run_id in ids if run_id in first_lines]
-    drawn = [line for line in lines if line.pieces]
-    plot = Plot(name, axis, drawn, len(lines), len(lines) - len(drawn))
-    if len(ids) == 1:
-        plot.lines = most_unusual(drawn, LINES_SHOWN, _mean)
-        plot.restarts = scales.restarts(ids[0], axis)
-    return plot
-
-
-def _mean(line: Line) -> float | None:
-    """None puts a line first: the one about the whole run, or one with a NaN."""
-    means = [piece["mean"] for piece in line.pieces]
-    return None if line.rank is None or None in means else statistics.fmean(means)
-
-
-def _fill(
-    connection: Connection,
-    run_ids: list[str],
-    source: str,
-    plots: list[Plot],
-    window: tuple[float, float] | None,
-) -> None:
-    lines = [line for plot in plots for line in plot.lines]
-    pieces = []
-    for index, line in enumerate(lines):
-        from_x = min(piece["from_x"] for piece in line.pieces)
-        to_x = max(piece["to_x"] for piece in line.pieces)
+        ends = [place(r["run"], r["attempt"], r[end]) for r in extents for end in ("first", "last")]
+        from_x, to_x = min(ends), max(ends)
         if window:
-            # One more point on each side carries the line to the chart's edges.
-            gap = 1.5 * (to_x - from_x) / sum(piece["points"] for piece in line.pieces)
+            # One more point on each side carries a line to the chart's edges.
+            gap = 1.5 * (to_x - from_x) / max(row["placed"] for row in extents)
             from_x, to_x = max(from_x, window[0] - gap), min(to_x, window[1] + gap)
-        pieces += [piece | {"line": index, "from_x": from_x, "to_x": to_x} for piece in line.pieces]
-    slices = SLICES if len(run_ids) <= LINES_SHOWN else SLICES // 2
-    names, axis = [plot.name for plot in plots], AXES.get(plots[0].axis, "entry")
-    found = connection.execute(
-        "from _curves_of($1::varchar[], $2, $3::varchar[], $4, $5, $6)",
-        [run_ids, source, names, axis, json.dumps(pieces), slices],
-    )
-    for index, stretches in found.fetchall():
-        lines[index].stretches = stretches
+        ranks = None if shown == keys else [-1 if rank is None else rank for _, rank in shown]
+        slices = SLICES if len(shown) <= LINES_SHOWN else SLICES // 2
+        rows = self._connection.execute(
+            _CURVES, [*asked, zeros, factors, ranks, from_x, to_x, slices]
+        ).fetchall()
+        found = {(run, rank): stretches for run, rank, stretches in rows}
+        plot.lines = [Line(self._ids[key[0] - 1], key[1], found.get(key, [])) for key in shown]
+        if len(self._ids) == 1 and (start := _STARTS.get(AXES.get(axis, ""))):
+            later = [clock for clock in self._clocks[0][1:] if clock[start] is not None]
+            plot.restarts = {c["attempt"]: place(1, c["attempt"], c[start]) for c in later}
+        return plot
+
+    def _extents(self, source: str, name: str, axis: str) -> tuple[str, list[Row]]:
+        """Runs that are drawn together need an axis that they all have."""
+        usual = ["epoch"] if source == "epochs" else ["step", "epoch", "time"]
+        for tried in [axis] if axis else usual:
+            rows = fetch_rows(self._connection, _EXTENTS, [self._ids, source, name, AXES[tried]])
+            if axis or sum(row["placed"] - _MOSTLY * row["points"] for row in rows) >= 0:
+                return tried, rows
+        counts: Counter[LineKey] = Counter()
+        for row in rows:
+            counts[row["run"], row["rank"]] += row["points"]
+        longest = max(counts.values())
+        return "entry", [
+            row | {"placed": row["points"], "first": 1, "last": longest} for row in rows
+        ]
+
+    def _telling_ranks(self, asked: list[object], keys: list[LineKey]) -> list[LineKey]:
+        """The line about the whole run, those with a NaN, and then the most unusual."""
+        if len(keys) <= LINES_SHOWN:
+            return keys
+        means = dict(self._connection.execute(_RANK_MEANS, asked).fetchall()) | {None: None}
+        return most_unusual(keys, LINES_SHOWN, lambda key: means.get(key[1]))
+
+    @cached_property
+    def _clocks(self) -> list[list[Row]]:
+        """For each run, a row for each attempt."""
+        query = "from _clocks_of(?::varchar[]) order by attempt"
+        by_run: dict[str, list[Row]] = {run_id: [] for run_id in self._ids}
+        for clock in fetch_rows(self._connection, query, [self._ids]):
+            by_run[clock["run_id"]].append(clock)
+        return list(by_run.values())
+
+    def _zeros(self, extents: list[Row], axis: str) -> list[list[float]] | None:
+        """For each run and attempt, the logged time that is drawn at 0."""
+        if AXES.get(axis) != "time":
+            return None
+        starts = [[clock["started_s"] for clock in clocks] for clocks in self._clocks]
+        # An attempt cannot have begun after its first value, whatever else dates it.
+        for row in (row for row in extents if row["placed"]):
+            own, index = starts[row["run"] - 1], row["attempt"] - 1
+            own[index] = min(own[index] or row["first"], row["first"])
+        return [
+            [
+                (start or 0) - clock["held_before_s"]
+                for start, clock in zip(own, clocks, strict=True)
+            ]
+            for own, clocks in zip(starts, self._clocks, strict=True)
+        ]
+
+    def _factors(self, axis: str) -> list[float] | None:
+        """For each run, the dollars in a second or the tokens in a step. 0 where it is unknown."""
+        if axis == "dollars":
+            return [clocks[0]["usd_per_s"] or 0 for clocks in self._clocks]
+        return self._tokens_per_step if axis == "tokens" else None
+
+    @cached_property
+    def _tokens_per_step(self) -> list[float]:
+        query = "select run_id, tokens_per_step from _tokens_per_step_of(?::varchar[])"
+        known = dict(self._connection.execute(query, [self._ids]).fetchall())
+        return [known.get(run_id) or 0 for run_id in self._ids]

@@ -14,7 +14,7 @@ from tracker.web.blocks import Block, Chart, Choice, Figure, Section, joined, le
 from tracker.web.cells import grid, is_cut_short
 from tracker.web.charts.curves import Curve, Look, curves_figure, runaways, smoothed
 from tracker.web.fields import Field, with_results
-from tracker.web.lines import AXES, LINES_SHOWN, Line, Plot, fetch_plots
+from tracker.web.lines import AXES, LINES_SHOWN, Line, Plot, Plotter
 from tracker.web.pages.names import distinct_names, with_status
 from tracker.web.search import runs_with_ids
 
@@ -90,7 +90,8 @@ def zoomed_curve(connection: Connection, run_ids: list[str], arguments: Argument
     """The figure that a chart's source stands for."""
     source = arguments.get("source", "metrics")
     drawing = _Drawing(connection, runs_with_ids(connection, run_ids), Options.of(arguments))
-    plots = drawing.plots(source, [arguments.get("name", "")], window(arguments))
+    names = [arguments.get("name", "")] * (source in ("metrics", *_TITLES))
+    plots = drawing.plots(source, names, window(arguments))
     if not plots:
         raise NotFoundError("The warehouse holds no such curve. Its runs may have been deleted.")
     return drawing.chart(source, plots[0]).figure
@@ -100,7 +101,7 @@ class _Drawing:
     """Some runs' curves, drawn with the same options and colours."""
 
     def __init__(self, connection: Connection, runs: Sequence[Row], options: Options) -> None:
-        self._connection, self.options = connection, options
+        self.options = options
         self._groups = _groups(connection, runs, Field(options.group)) if options.group else {}
         if options.group:
             self.note = left_out(LINES_SHOWN, len(self._groups), "groups", "the largest")
@@ -111,20 +112,20 @@ class _Drawing:
             self.note = left_out(LINES_SHOWN, len(runs), "runs")
             self.runs = list(runs[:LINES_SHOWN])
         self._ids = [run["run_id"] for run in self.runs]
+        self._plotter = Plotter(connection, self._ids)
 
     def plots(
         self, source: str, names: list[str], zoom: tuple[float, float] | None = None
     ) -> list[Plot]:
-        return fetch_plots(self._connection, self._ids, source, names, self.options.axis, zoom)
+        plots = (self._plotter.plot(source, name, self.options.axis, zoom) for name in names)
+        return [plot for plot in plots if plot]
 
     def chart(self, source: str, plot: Plot) -> Chart:
         is_logarithmic, are_several = self.options.scale == "log", len(self.runs) > 1
         look = Look(plot.axis, source in _TITLES, is_logarithmic, are_several, plot.restarts)
         curves = self._of_groups(plot) if self._groups else self._of_lines(plot)
         unit = "run" if are_several else "line"
-        notes = [
-            left_out(len(plot.lines), plot.available - plot.unplaced, "ranks", "the most unusual")
-        ]
+        notes = [left_out(len(plot.lines), plot.placed, "ranks", "the most unusual")]
         if plot.unplaced:
             lack = _NEEDED.get(plot.axis, f"no {plot.axis}s")
             notes.append(f"Left out: {counted(plot.unplaced, unit)} with {lack}.")
@@ -187,7 +188,7 @@ def _extremes(line: Line) -> tuple[list[float], list[float]]:
 
 def _means(line: Line) -> tuple[list[float], list[float]]:
     known = [stretch for stretch in line.stretches if stretch["mean"] is not None]
-    return [stretch["mean_x"] for stretch in known], [stretch["mean"] for stretch in known]
+    return [(s["first_x"] + s["last_x"]) / 2 for s in known], [s["mean"] for s in known]
 
 
 def _not_finite(lines: list[Line]) -> list[float]:
