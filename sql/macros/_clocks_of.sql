@@ -4,9 +4,13 @@
 -- usd_per_s: the price of the run's machines, in US dollars a second.
 create macro _clocks_of(ids) as table
 select
-    run_id, 1 as attempt, null::bigint as first_step,
-    epoch(started_at) as started_s,
-    0 as held_before_s,
-    usd_per_hour / 3600 as usd_per_s
-from runs
-where run_id in (select unnest(ids))
+    a.run_id,
+    a.attempt,
+    a.first_step,
+    epoch(a.started_at) as started_s,
+    coalesce(sum(a.duration_s) over earlier, 0) as held_before_s,
+    r.usd_per_hour / 3600 as usd_per_s
+from attempts as a
+join runs as r using (run_id)
+where list_contains(ids, a.run_id)
+window earlier as (partition by a.run_id order by a.attempt rows unbounded preceding exclude current row)

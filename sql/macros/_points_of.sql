@@ -5,7 +5,7 @@
 create macro _points_of(ids, source, metric, axis) as table
 select
     if(len(ids) = 1, 1, list_position(ids, run_id)) as run,
-    1 as attempt,
+    attempt,
     rank,
     case axis
         when 'step' then step when 'epoch' then epoch when 'time' then epoch(logged_at)

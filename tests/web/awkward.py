@@ -2,7 +2,7 @@
 
 import math
 import random
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from tracker.bulk import write_bulk
 from tracker.records import NS_PER_S, Facts, RunRecord
@@ -130,6 +130,35 @@ def routed_run():
     routes = enumerate([[0, 1, 3], [0, 2, 1], [0, 3, 2]])
     record.add("routes", [{"lane": lane, "nodes": on, "stages": on} for lane, on in routes])
     return record
+
+
+def restarted_log():
+    """Steps of 10 s and 1,000 tokens, after 60 s of start-up. Step 5 is lost, and 7 never ends."""
+
+    def launch(hour, steps, ending):
+        start = datetime(2026, 3, 2, hour)
+        lines = [f"[after megatron is initialized] datetime: {start}"]
+        lines += [
+            f" [{start + timedelta(seconds=60 + 10 * n)}] iteration {step}/ 9 | consumed samples: "
+            f"{step} | elapsed time per iteration (ms): 10000.0 | global batch size: 1 | "
+            f"lm loss: {10 - step}.0 |"
+            for n, step in enumerate(steps, 1)
+        ]
+        arguments = ["  seq_length .......... 1000", "  global_batch_size ... 1"]
+        rule = "-" * 24
+        return [
+            f"{rule} arguments {rule}",
+            *arguments,
+            f"{rule} end of arguments {rule}",
+            *lines,
+            ending,
+        ]
+
+    preempted = (
+        "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-03-02T09:01:50 DUE TO PREEMPTION ***"
+    )
+    crashed = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
+    return "\n".join([*launch(9, range(1, 6), preempted), *launch(12, [5, 6], crashed), ""])
 
 
 def fill(store):

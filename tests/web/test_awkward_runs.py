@@ -38,7 +38,9 @@ def test_a_curve_is_smoothed_scaled_and_marked_where_it_is_nan(page, odd):
     assert drawing["layout"]["yaxis"]["type"] == "log"
 
 
-@pytest.mark.parametrize(("axis", "end"), [("time", 50_000 / 3600), ("dollars", 500)])
+@pytest.mark.parametrize(
+    ("axis", "end"), [("time", 50_000 / 3600), ("dollars", 500), ("tokens", 5e7)]
+)
 def test_a_curve_takes_another_axis(page, odd, axis, end):
     page.goto(f"/runs/{odd.ids['long']}")
     choose(page, "axis", axis)

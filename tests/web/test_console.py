@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from tracker import limits
+from tracker import limits, series
 from tracker.errors import TrackerError
+from tracker.store.writer import save_runs
 from tracker.web.addresses import address
 from tracker.web.pages.console import EXAMPLES
 from tracker.web.sandbox import guarded_query
@@ -77,3 +78,10 @@ def test_the_examples_run_and_the_columns_are_documented(client, study):
     answered = [title for title, query in EXAMPLES.items() if study.store.rows(query)]
     assert set(EXAMPLES) - set(answered) == {"Who holds others up"}
     assert "how many steps it has." in client.get("/sql").text
+
+
+def test_it_reads_metrics_from_their_segments(store, make_run):
+    save_runs(store, [make_run("long", "default", {}, [1] * series.SEGMENT_ROWS_AT_LEAST)])
+    assert list(store.layout.segments.glob("metrics/*.parquet"))
+    table, _ = guarded_query(store, "select sum(value) from metrics", 10)
+    assert table.rows == [(series.SEGMENT_ROWS_AT_LEAST,)]

@@ -10,6 +10,13 @@ from tracker.store.connections import Connection, fetch_table
 ROWS_SHOWN = 20
 
 _SECTIONS = {
+    "Attempts": "select attempt, status, cause, started_at, duration_s, first_step, last_step, "
+    "cost_usd, message from (from attempts where run_id = $1 "
+    "qualify count(*) over () > 1 or cause is not null)",
+    "Goodput": "select held_s, productive_s, redone_s, startup_s, stalled_s, other_s, waiting_s, "
+    "goodput_fraction, lost_usd from (from goodput where goodput_fraction is not null)",
+    "Throughput": "select tokens, tokens_per_s, tokens_per_gpu_s, mfu, usd_per_million_tokens "
+    "from (from throughput where coalesce(tokens, tokens_per_gpu_s, mfu) is not null)",
     "Schedule": "select strategy, microbatches, pipeline_s, sync_s, iteration_s, "
     "reported_pipeline_s, lower_bound_s, peak_microbatches, broken_rules from schedules",
     "Steps": "select steps, median_step_s, longest_step_s, bubble_fraction from step_summary",

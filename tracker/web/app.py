@@ -19,6 +19,7 @@ from tracker.store.connections import Connection
 from tracker.web import guard
 from tracker.web.addresses import NotFoundError, integer, window
 from tracker.web.blocks import Empty, Page, Section
+from tracker.web.pages.advice import advice_page
 from tracker.web.pages.compare import compare_page
 from tracker.web.pages.console import console_page
 from tracker.web.pages.cost import cost_page
@@ -127,6 +128,12 @@ def schedules() -> str:
     with _reading() as connection:
         page = schedules_page(connection, request.args, request.args.getlist("version"))
     return _shown(page, "Schedules")
+
+
+@pages.get("/advice")
+def advice() -> str:
+    with _reading() as connection:
+        return _shown(advice_page(connection, request.args), "Advice")
 
 
 @pages.get("/cost")

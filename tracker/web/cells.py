@@ -20,6 +20,9 @@ _UNITS: dict[str, Callable[[float], str]] = {
     "_usd_per_microbatch": units.dollars,
     "_s_per_sample": units.seconds,
     "_s_per_microbatch": units.seconds,
+    "_usd_per_million_tokens": units.dollars,
+    "_mfu": units.percent,
+    "_per_gpu_s": units.number,
     "_per_s": units.number,
     "_per_usd": units.number,
     "_s": units.seconds,
@@ -40,6 +43,11 @@ _HEADINGS = {
     "unpriced_runs": "Without a price",
     "idle_usd": "Idle cost",
     "lost_s": "Time lost a step",
+    "job_id": "Job",
+    "mfu": "MFU",
+    "startup_s": "Start-up",
+    "tokens_per_gpu_s": "Tokens per GPU second",
+    "usd_per_million_tokens": "A million tokens",
     "lost_usd": "Lost",
     "reported_pipeline_s": "Pipeline, as reported",
     "run_id": "Run ID",
@@ -49,7 +57,7 @@ _HEADINGS = {
     "work_fraction": "Share of work",
 }
 _WORDS = {"gpu": "GPU", "gpus": "GPUs", "cpu": "CPU", "s": "time", "usd": "cost"}
-_NOT_AMOUNTS = ("step", "epoch", "rank", "version", "seed", "node")
+_NOT_AMOUNTS = ("step", "epoch", "rank", "version", "seed", "node", "first_step", "last_step")
 GUESSED_START = "≈ marks a start that is guessed from a file's time."
 
 

@@ -16,6 +16,8 @@ LINES_SHOWN = 16
 SLICES = 240
 # Each axis, and the logged value that it is worked out from.
 AXES = {"step": "step", "epoch": "epoch", "tokens": "step", "time": "time", "dollars": "time"}
+# A short curve keeps every point, however unevenly they are spaced.
+_FINEST_SLICES = 30_000
 _MOSTLY = 0.9
 _STARTS = {"step": "first_step", "time": "started_s"}
 
@@ -94,6 +96,8 @@ class Plotter:
             from_x, to_x = max(from_x, window[0] - gap), min(to_x, window[1] + gap)
         ranks = None if shown == keys else [-1 if rank is None else rank for _, rank in shown]
         slices = SLICES if len(shown) <= LINES_SHOWN else SLICES // 2
+        if sum(row["placed"] for row in extents) <= 2 * slices * len(placed):
+            slices = _FINEST_SLICES
         rows = self._connection.execute(
             _CURVES, [*asked, zeros, factors, ranks, from_x, to_x, slices]
         ).fetchall()

@@ -12,6 +12,7 @@ from tracker.store.refs import resolve_all
 from tracker.web.blocks import Page, joined, left_out
 from tracker.web.cells import cell
 from tracker.web.guard import CONTENT_POLICY
+from tracker.web.pages.advice import advice_page
 from tracker.web.pages.compare import compare_page
 from tracker.web.pages.cost import cost_page
 from tracker.web.pages.overview import overview_page
@@ -27,6 +28,7 @@ _PLANS = """
     select plan_id from schedules where run_id in (select unnest($1::varchar[]))
     group by plan_id order by min(list_position($1, run_id))
 """
+_ADVICE = "select distinct advice_id from advice where list_contains(?::varchar[], advice_id)"
 _TROUBLED = """
     select run_id from runs where status in ('failed', 'incomplete')
     union select run_id from stragglers
@@ -60,6 +62,8 @@ def _about_all(connection: Connection) -> list[Page]:
     pages = [overview_page(connection), cost_page(connection, {})]
     if fetch_column(connection, "select 1 from schedules limit 1"):
         pages.append(schedules_page(connection, {}))
+    if fetch_column(connection, "select 1 from advice limit 1"):
+        pages.append(advice_page(connection, {}))
     return pages
 
 
@@ -76,5 +80,7 @@ def _about_runs(connection: Connection, run_ids: list[str]) -> list[Page]:
         )
     if len(plans) > PLANS_SHOWN:
         pages[0].note = joined(pages[0].note, left_out(PLANS_SHOWN, len(plans), "plans"))
+    advice = fetch_column(connection, _ADVICE, [plans[:PLANS_SHOWN]])
+    pages += [advice_page(connection, {"id": advice_id}) for advice_id in advice]
     pages += [schedules_page(connection, {"plan": plan}) for plan in plans[:PLANS_SHOWN]]
     return pages + [run_page(connection, run_id, {}) for run_id in detailed]

@@ -137,7 +137,7 @@ def _answer(job: Job) -> Table:
 def _confine(connection: Connection, store: Store, job: Job) -> None:
     """Only the Parquet folders are in reach: a warehouse also holds settings and mirrors."""
     (root,) = connection.execute("select root from store.publication").fetchone() or (store.root,)
-    folders = [Path(root) / table for table in COLUMNS]
+    folders = [Path(root) / table for table in (*COLUMNS, store.layout.segments.name)]
     settings = {
         "memory_limit": f"{job.memory_bytes}B",
         "temp_directory": "",

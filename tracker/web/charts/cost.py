@@ -5,28 +5,66 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from tracker.records import Row
-from tracker.reports.units import dollars, seconds
+from tracker.reports.units import dollars, number, seconds
+from tracker.web.addresses import run_address
 from tracker.web.blocks import Figure
 from tracker.web.cells import machines
 from tracker.web.charts import style
 
+_DAY_S = 86_400
 _MARGIN = timedelta(days=75)
 # With more months than this, their totals would run together.
 _LABELLED_MONTHS = 24
 
 
 def frontier_figure(choices: Sequence[Row]) -> Figure:
-    """`choices` are rows like cost_frontier's that compare, the quickest first.
-
-    One may have a `label` of its own. Whiskers reach from its least to its greatest.
-    """
+    """`choices` are rows of cost_frontier that compare, the quickest first."""
     unit = choices[0]["unit"]
-    middle_s = choices[len(choices) // 2]["duration_s"]
-    x_axis, unit_s = style.time_axis(middle_s, f"time per {unit}")
+    x_axis, unit_s = style.time_axis(choices[len(choices) // 2]["duration_s"], f"time per {unit}")
+    points = [
+        choice
+        | {"label": (machines(choice) or "own price") + " (spot)" * choice["spot"]}
+        | {"details": f"{seconds(choice['duration_s'])}, {dollars(choice['cost_usd'])}"}
+        for choice in choices
+    ]
+    return _frontier(points, x_axis, unit_s, f"cost per {unit}", 340)
+
+
+def advice_figure(candidates: Sequence[Row]) -> Figure:
+    """`candidates` are priced rows of advice, the quickest first."""
+    points = [
+        {
+            "label": f"{row['machines']} × {row['machine']}",
+            "details": f"{style.label(row['run'], 80)}<br>{number(row['days'], 3)} days",
+            "link": run_address(row["run_id"]),
+            "on_frontier": row["on_frontier"],
+            "duration_s": row["days"] * _DAY_S,
+            "min_duration_s": row["days_low"] * _DAY_S,
+            "max_duration_s": row["days_high"] * _DAY_S,
+            "cost_usd": row["cost_usd"],
+            "min_cost_usd": row["cost_low_usd"],
+            "max_cost_usd": row["cost_high_usd"],
+        }
+        for row in candidates
+    ]
+    drawn = _frontier(points, style.axis("days"), _DAY_S, "cost", 420)
+    limits = [("deadline", "x", "y", "deadline_days"), ("budget", "y", "x", "budget_usd")]
+    drawn["layout"]["shapes"] = [
+        {"type": "line", f"{along}0": limit, f"{along}1": limit}
+        | {f"{across}ref": "paper", f"{across}0": 0, f"{across}1": 1}
+        | {"line": {"color": style.RED, "width": 1, "dash": "dash"}, "label": {"text": name}}
+        for name, along, across, column in limits
+        if (limit := candidates[0][column])
+    ]
+    return drawn
+
+
+def _frontier(choices: list[Row], x_axis: Row, unit_s: float, y_title: str, height: int) -> Figure:
+    """Whiskers reach from each choice's least to its greatest."""
 
     def trace(name: str, on_frontier: bool, mode: str, colour: str) -> Row:
         chosen = [choice for choice in choices if choice["on_frontier"] == on_frontier]
-        names = style.labels([choice.get("label") or _hardware(choice) for choice in chosen], 40)
+        names = style.labels([choice["label"] for choice in chosen], 40)
         return {
             "type": "scatter",
             "name": name,
@@ -41,14 +79,16 @@ def frontier_figure(choices: Sequence[Row]) -> Figure:
                 "bottom center" if on_frontier and index % 2 == 0 else "top center"
                 for index in range(len(chosen))
             ],
+            "zorder": int(on_frontier),
             "cliponaxis": False,
             "marker": {"size": 10, "color": colour},
             "line": {"width": 1.6, "color": colour},
             "hovertext": [
-                f"<b>{name}</b><br>{seconds(choice['duration_s'])}, {dollars(choice['cost_usd'])}"
+                f"<b>{name}</b><br>{choice['details']}"
                 for name, choice in zip(names, chosen, strict=True)
             ],
             "hoverinfo": "text",
+            "customdata": [choice.get("link") for choice in chosen],
         }
 
     costs = [choice[f"{end}_cost_usd"] for choice in choices for end in ("min", "max")]
@@ -58,10 +98,10 @@ def frontier_figure(choices: Sequence[Row]) -> Figure:
             trace("on the frontier", True, "lines+markers", style.BLUE),
             trace("slower and dearer than another", False, "markers", style.GREY),
         ],
-        340,
+        height,
         showlegend=True,
         xaxis=x_axis | _roomy(times),
-        yaxis=style.money_axis(max(costs), f"cost per {unit}") | _roomy(costs),
+        yaxis=style.money_axis(max(costs), y_title) | _roomy(costs),
     )
 
 
@@ -131,7 +171,3 @@ def _roomy(values: list[float]) -> Row:
         return {"range": [-0.06 * max(values), 1.15 * max(values)]}
     ends = [math.log10(min(values)) - 0.3, math.log10(max(values)) + 0.3]
     return style.LOGARITHMIC | {"range": ends}
-
-
-def _hardware(choice: Row) -> str:
-    return (machines(choice) or "own price") + " (spot)" * choice["spot"]

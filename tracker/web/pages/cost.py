@@ -14,6 +14,7 @@ from tracker.web.cells import cell, grid
 from tracker.web.charts import style
 from tracker.web.charts.bars import stacked_money
 from tracker.web.charts.cost import frontier_figure, spend_figure
+from tracker.web.pages.attempts import lost_spend, restarts_section
 from tracker.web.pages.names import distinct_names
 
 FRONTIERS_SHOWN = 4
@@ -53,9 +54,11 @@ def cost_page(connection: Connection, arguments: Arguments) -> Page:
         return Page("Cost", [Section("", unpriced or [Empty(message, commands)])], choices=choices)
     query = "from _idle_spend_of(?) order by wasted_usd desc, run limit ?"
     idle = fetch_rows(connection, query, [chosen, IDLE_RUNS_SHOWN])
+    lost = lost_spend(connection, chosen)
     totals = [
         ("Spent", total["cost_usd"], "cost_usd"),
         ("On idle hardware", idle[0]["total_usd"] if idle else None, "cost_usd"),
+        ("Lost to restarts", lost[0]["total_usd"] if lost else None, "cost_usd"),
         ("On unfinished runs", total["unfinished_usd"], "cost_usd"),
         ("Measured runs", total["runs"], ""),
         ("Without a price", total["unpriced_runs"], ""),
@@ -65,6 +68,7 @@ def cost_page(connection: Connection, arguments: Arguments) -> Page:
         [
             _frontiers(connection, chosen),
             _spend(spend, total),
+            restarts_section(lost),
             _idle(idle),
             Section("Runs without a price", unpriced),
         ],

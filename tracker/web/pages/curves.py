@@ -131,6 +131,8 @@ class _Drawing:
             notes.append(f"Left out: {counted(plot.unplaced, unit)} with {lack}.")
         if are_several and any(line.rank is not None for line in plot.lines):
             notes.append("Where ranks log their own, each run shows its first.")
+        if plot.axis == "tokens" and plot.lines:
+            notes.append("A run's tokens are spread evenly over its steps.")
         if is_logarithmic and any(y <= 0 for curve in curves for y in curve.y):
             notes.append("A log scale leaves out values of 0 or less.")
         if above := runaways(curves, look):

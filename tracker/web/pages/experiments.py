@@ -74,6 +74,9 @@ def _actions(connection: Connection, name: str, run_ids: list[str]) -> list[Cell
     query = "select 1 from schedule_comparison where experiment = ? limit 1"
     if fetch_column(connection, query, [name]):
         actions.append(Cell("Rank its schedules", address("/schedules", experiment=name)))
+    query = "select advice_id from advice where experiment = ? and is_latest limit 1"
+    for advice_id in fetch_column(connection, query, [name]):
+        actions.append(Cell("Its advice", address("/advice", id=advice_id)))
     return actions
 
 

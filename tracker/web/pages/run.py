@@ -32,6 +32,7 @@ from tracker.web.cells import (
 )
 from tracker.web.charts import style
 from tracker.web.charts.bars import stacked_times
+from tracker.web.pages.attempts import attempts_section, cause_of
 from tracker.web.pages.curves import metrics_section, pace_section
 from tracker.web.pages.monitors import monitors_section
 from tracker.web.pages.timelines import RANKS_SHOWN, Timeline
@@ -51,6 +52,10 @@ _TIME_PARTS = {
     "other_work_s": ("copies and I/O", style.PINK),
     "idle_s": ("idle", style.PALE),
 }
+_HEADLINE = (
+    "status cause started_at duration_s ranks machines cost_usd attempts goodput_fraction "
+    "tokens_per_gpu_s mfu usd_per_million_tokens"
+)
 _DETAILS = "run_id origin tags note author cluster hosts command exit_status seed git_commit"
 
 
@@ -61,6 +66,12 @@ def run_page(connection: Connection, run_id: str, arguments: Arguments) -> Page:
     (run,) = found
     query = "select rank from ranks where run_id = ? and spans > 0 order by rank"
     ranks = fetch_column(connection, query, [run_id])
+    query = "select *, $2 as started_at_source from attempts where run_id = $1 order by attempt"
+    attempts = fetch_rows(connection, query, [run_id, run["started_at_source"]])
+    goodput, throughput = (_row_of(connection, view, run) for view in ("goodput", "throughput"))
+    restarts = attempts_section(attempts, goodput)
+    # A trace covers a few steps, so its goodput says little unless something went wrong.
+    figures = run | throughput | (goodput if restarts.blocks else {})
     drawn = [
         *(_trace_sections(connection, run_id, ranks, arguments) if ranks else []),
         pace_section(connection, [run]),
@@ -74,26 +85,34 @@ def run_page(connection: Connection, run_id: str, arguments: Arguments) -> Page:
         run["run"],
         [
             Section("Findings", _sentences(findings(connection, run_id))),
+            restarts,
             *drawn,
             Section("Parameters", _parameters(run)),
             Section("Sources", _sources(connection, run)),
         ],
         parent=experiment_cell(run),
-        figures=_headline(run),
+        figures=_headline(figures | {"cause": cause_of(attempts[-1]), "attempts": len(attempts)}),
         note=GUESSED_START * (run["started_at_source"] == "file time"),
         actions=_actions(connection, run, has_trace=bool(ranks)),
     )
 
 
+def _row_of(connection: Connection, view: str, run: Row) -> Row:
+    if run["origin"] == "simulated":
+        return {}
+    return next(iter(fetch_rows(connection, f"from {view} where run_id = ?", [run["run_id"]])), {})
+
+
 def _headline(run: Row) -> list[tuple[str, Cell]]:
-    columns = ("status", "started_at", "duration_s", "ranks", "machines", "cost_usd")
     values = run | {
         "machines": machines(run),
         "started_at": run["started_at"] and started_cell(run),
     }
     if run["origin"] == "simulated":
         values |= {"status": "simulated", "started_at": None}
-    return [(heading(c), cell(values[c], c)) for c in columns if values[c] is not None]
+    values["attempts"] = run["attempts"] if run["attempts"] > 1 else None
+    known = [column for column in _HEADLINE.split() if values.get(column) is not None]
+    return [(heading(column), cell(values[column], column)) for column in known]
 
 
 def _actions(connection: Connection, run: Row, *, has_trace: bool) -> list[Cell]:
@@ -106,8 +125,13 @@ def _actions(connection: Connection, run: Row, *, has_trace: bool) -> list[Cell]
         pair = address("/compare", run=[parent, run["run_id"]])
         actions.append(Cell("Compare with the run it came from", pair))
     query = "select plan_id from schedules where run_id = ?"
-    for plan_id in fetch_column(connection, query, [run["run_id"]]):
+    is_simulated = run["origin"] == "simulated"
+    for plan_id in fetch_column(connection, query, [run["run_id"]]) if is_simulated else []:
         actions.append(Cell("Schedule", address("/schedules", plan=plan_id, run=run["run_id"])))
+    if run["made_by"] == "advise":
+        query = "select advice_id from advice where run_id = ?"
+        for advice_id in fetch_column(connection, query, [run["run_id"]]):
+            actions.append(Cell("Its advice", address("/advice", id=advice_id)))
     if has_trace:
         download = f"{run_address(run['run_id'])}/trace.json.gz"
         actions.append(Cell("Download the trace for Perfetto", download))
