@@ -200,6 +200,7 @@ def test_ranks_keep_their_spans_in_one_file_or_several(
     warehouse, ask, tmp_path, monkeypatch, small_run_bytes, files
 ):
     monkeypatch.setattr("tracker.store.compaction.SMALL_RUN_BYTES", small_run_bytes)
+    monkeypatch.setattr("tracker.readers.traces.small_files.SMALL_BYTES", 0)
     warehouse.ingest(profiler_job(tmp_path / "job", [span("a", 0, 5)], [span("b", 2, 7)]))
     assert ask("select count(*) from span_files") == [(files,)]
     assert ask("select rank, name, start_ns, duration_ns from spans order by rank") == [

@@ -30,7 +30,7 @@ class SpanRule:
     kind: str | None = None
     work: str | None = None
     phase: str | None = None
-    format: str | None = None
+    format: str | list[str] | None = None
     category: str | list[str] | None = None
     process: str | list[str] | None = None
     lane: str | list[str] | None = None
@@ -115,7 +115,8 @@ def _argument(key: str) -> str:
 def _reachable(rules: list[SpanRule], trace_format: str) -> Iterator[SpanRule]:
     """Those after a rule that matches everything would only slow the planner."""
     for rule in rules:
-        if rule.format in (None, trace_format):
+        formats = [rule.format] if isinstance(rule.format, str) else rule.format
+        if formats is None or trace_format in formats:
             yield rule
             if not any(getattr(rule, key) for key in _MATCHED):
                 return
