@@ -178,3 +178,15 @@ def test_the_loss_is_followed_on_one_rank_and_may_overflow_once(store, ranks, se
         record.add("metrics", [row | {"value": float(row["value"])} for row in rows])
     save_runs(store, [record])
     assert said(store) == [sentence]
+
+
+def test_two_jax_sessions_of_one_host_are_one_rank(warehouse, ask, tmp_path):
+    for session, step in (("2026_03_02_09_00_00", 5), ("2026_03_02_11_00_00", 900)):
+        events = [*named(701, "/host:CPU", "python"), plain("train", 0, 100, 701, step_num=step)]
+        events += [plain("fusion", 10, 25, 701, 2, hlo_op="fusion.1")]
+        path = tmp_path / f"plugins/profile/{session}/vm.trace.json"
+        written(path, json.dumps({"traceEvents": events}))
+    warehouse.ingest(tmp_path / "plugins", run="jax")
+    steps = ask("select step, ranks, bubble_fraction from steps order by step")
+    assert steps == [(5, 1, 0.75), (900, 1, 0.75)]
+    assert ask("select rank, window_s from rank_utilisation") == [(0, 50e-6)]

@@ -15,7 +15,9 @@ from tracker.readers.traces.events import (
 from tracker.readers.traces.small_files import read_many
 
 # JAX and TensorFlow write plugins/profile/<date>_<time>/<host>.trace.json.gz.
-_XLA_PATH = re.compile(r".*/plugins/profile/[^/]+/([^/]+)\.trace\.json(?:\.\w+)?")
+_XLA_PATH = re.compile(
+    r"(?P<log_dir>.*)/plugins/profile/[^/]+/(?P<host>[^/]+)\.trace\.json(?:\.\w+)?"
+)
 
 
 def recognises(source: SourceFile) -> bool:
@@ -29,7 +31,10 @@ def read(source: SourceFile) -> list[Reading]:
 
 def _describe(source: SourceFile, trace: Trace) -> Reading:
     named = _XLA_PATH.fullmatch(str(source.path))
-    return trace.reading(rank=rank_in_name(source), host=named[1] if named else None)
+    reading = trace.reading(rank=rank_in_name(source), host=named["host"] if named else None)
+    if named:  # it gives no process id, but a process keeps to one folder
+        reading.process = f"{named['host']}:{named['log_dir']}"
+    return reading
 
 
 READER = Reader(
