@@ -24,13 +24,14 @@ _LOADERS = """
     and kind in ('io', 'wait') and regexp_matches(name, 'data|batch|getnext', 'i')
     order by total_s desc limit 1
 """
+_WHEN_FINITE = "if(isfinite(value), coalesce(step, epoch, epoch(logged_at)), null)"
 # Ranks log at different steps, so each one's values are taken by themselves.
-_LOSS_BY_RANK = """
+_LOSS_BY_RANK = f"""
     rank,
     count(*) as points,
-    arg_min(value, (step, epoch, logged_at)) filter (isfinite(value)) as first_value,
-    arg_max(value, (step, epoch, logged_at)) filter (isfinite(value)) as last_value,
-    max(step) filter (isfinite(value)) as last_finite_step,
+    arg_min(value, {_WHEN_FINITE}) as first_value,
+    arg_max(value, {_WHEN_FINITE}) as last_value,
+    max(if(isfinite(value), step, null)) as last_finite_step,
     list(step order by step) filter (not isfinite(value)) as bad_steps
 """
 
@@ -217,8 +218,9 @@ def _loss_sentences(metric: str, ranks: list[Row]) -> Iterator[str]:
             return
     for rank in [rank for rank in ranks if rank["points"] > 1][:1]:
         bad = rank["bad_steps"] or []
-        if rank["first_value"] is None:
+        if len(bad) == rank["points"]:
             yield f"{subject(rank)} was never a finite number."
+        if rank["first_value"] is None:  # also where nothing says which value came first
             return
         change = f"went from {number(rank['first_value'])} to {number(rank['last_value'])}"
         often = "once" if len(bad) == 1 else f"{len(bad):,} times"
