@@ -1,9 +1,12 @@
+import os
 import time
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
+import tracker
+from tests.slurm import eventually
 from tests.traces.making import gpipe_job
 from tracker.alerts.queries import Look, keyed_rows
 from tracker.collection.alerts import Alert
@@ -21,11 +24,12 @@ def rows(store):
 
 @pytest.fixture
 def ingest(warehouse, tmp_path):
-    def ingest(name, text, **options):
+    def ingest(name, text, modified=None):
         file = Path(tmp_path, name, f"{name}.log")
         file.parent.mkdir(exist_ok=True)
         file.write_text(text)
-        warehouse.ingest(file, **options)
+        os.utime(file, modified and (modified, modified))
+        warehouse.ingest(file)
 
     return ingest
 
@@ -55,15 +59,34 @@ def test_failed(rows, ingest):
 
 def test_a_stall_is_news_once_and_again_after_the_run_has_moved(rows, ingest):
     now = time.time()
-    ingest("done", log([3.0, 2.0], now - 4000, total=2))
+    ingest("done", log([3.0, 2.0], now - 4000, total=2), now - 4000)
+    ingest("busy-in-another-zone", log([3.0, 2.3], now - 5 * 3600))
     ingest("busy", log([3.0, 2.1], now - 60))
-    ingest("quiet", log([3.0, 2.2], now - 4000))
+    ingest("quiet", log([3.0, 2.2], now - 4000), now - 4000)
     first = rows("stalled")
     assert names(first) == ["quiet"] and not rows("stalled", quiet_s=5000)
     assert rows("stalled", Look(now + 600)).keys() == first.keys()
     assert not rows("stalled", Look(now, without=["default"]))
-    ingest("quiet", log([3.0, 2.2, 2.0], now - 3990))
+    ingest("quiet", log([3.0, 2.2, 2.0], now - 3990), now - 3990)
     assert names(rows("stalled")) == ["quiet"] and rows("stalled").keys() != first.keys()
+
+
+def test_a_hung_job_is_stalled_though_slurm_lists_it_as_running(rows, warehouse, tmp_path):
+    now, folder = int(time.time()), tmp_path / "jobs"
+    folder.mkdir()
+    (folder / "slurm-7.out").write_text(log([3.0, 2.0], now - 4000))
+    os.utime(folder / "slurm-7.out", (now - 4000, now - 4000))
+    (folder / "sacct").write_text(f"JobID|State|Start|ElapsedRaw\n7|RUNNING|{now - 5000}|5000\n")
+    warehouse.ingest(folder)
+    (row,) = rows("stalled").values()
+    assert (row["status"], row["quiet_s"]) == ("running", pytest.approx(4000, abs=120))
+
+
+def test_a_script_that_logs_no_more_is_stalled(rows, warehouse):
+    with tracker.start_run(experiment="live", warehouse=warehouse.path) as run:
+        run.log({"loss": 1.0}, step=1)
+        eventually(lambda: len(warehouse.sql("from metrics")))
+        assert not rows("stalled") and len(rows("stalled", Look(time.time() + 2000))) == 1
 
 
 def test_diverged(rows, ingest):

@@ -49,6 +49,7 @@ def read(tmp_path):
         [line + "|" for line in [HEADER, *ROWS]],
         ["$ sacct -D", HEADER.upper(), "", *ROWS],
         [line.replace("|", ";") for line in [HEADER, *ROWS]],
+        ['"' + line.replace("|", '"|"') + '"' for line in [HEADER, *ROWS]],
         [HEADER, *(row.replace("wörk", 'a|"b') for row in ROWS)],
         aligned([HEADER, *ROWS], [12, 10, 10, 10, 8, 19, 19, 19, 15, 70]),
     ],

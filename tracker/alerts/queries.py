@@ -21,7 +21,7 @@ MOST_ROWS = 100_000
 # A run that fails or stalls a second time is news again. One whose figures move is not.
 _KEYS = {
     "failed": ["run_id", "attempt"],
-    "stalled": ["run_id", "last_logged_at"],
+    "stalled": ["run_id", "quiet_since"],
     "diverged": ["run_id"],
     "straggler": ["run_id", "rank"],
     "budget": ["period", "budget_usd"],

@@ -36,6 +36,7 @@ _CAUSES: dict[str, Cause] = {
 _UNDER_WAY = ("RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING")
 _STATES = (*_CAUSES, *_UNDER_WAY, "COMPLETED", "PENDING", "RESIZING", "REVOKED")
 _SLURMS_OWN = {"elapsed", "elapsedraw", "exitcode", "nodelist", "alloctres", "partition", "nnodes"}
+_FREE_TEXTS = ("jobname", "submitline", "comment", "constraints")
 _UNSET = frozenset({"", "unknown", "none", "none assigned", "n/a", "(null)", "invalid"})
 
 # A job, a task of an array, or a part of a heterogeneous job.
@@ -109,30 +110,34 @@ def _aligned_header(source: SourceFile) -> int | None:
 
 def _table(source: SourceFile, warnings: list[str]) -> DelimitedTable:
     header = find_header(source, _is_header)
-    if header and header.separator != "|":  # it has been through a spreadsheet
+    # Other separators and quotes come from a spreadsheet.
+    if header and (header.separator != "|" or f'"{header.columns[0]}"|' in source.head_text):
         return read_table(source, _is_header)
     start = header.line if header else _aligned_header(source) or 0
-    lines = list(islice(source.lines(), start - 1, None))
+    lines = [line.replace("\xa0", " ") for line in islice(source.lines(), start - 1, None)]
     columns, *body = _split_at_bars(lines) if header else _split_at_dashes(lines)
     rows = [
         TableRow(number, cells, len(cells))
         for number, cells in enumerate(body, start + 1)
-        if any(cell.strip("-") for cell in cells) and cells != columns
+        if any(cell.strip("-`") for cell in cells) and cells != columns
     ]
     whole = [row for row in rows if row.width == len(columns)]
     if len(whole) < len(rows):
-        warnings.append(f"Left out {counted(len(rows) - len(whole), 'line')} with too few cells.")
+        warnings.append(
+            f"Left out {counted(len(rows) - len(whole), 'line')} whose cells do not fit the header."
+        )
     return DelimitedTable(columns, whole, "|", ends_mid_line=False)
 
 
 def _split_at_bars(lines: list[str]) -> Iterator[list[str]]:
-    """sacct quotes nothing, so a row with too many cells has a bar in its job's name."""
+    """sacct quotes nothing, so a row with too many cells has a bar in a text, such as its name."""
     names = [_squeezed(name) for name in lines[0].split("|")]
-    free = next((names.index(n) for n in ("jobname", "submitline", "comment") if n in names), None)
+    texts = [place for place, name in enumerate(names) if name in _FREE_TEXTS]
     for line in lines:
         cells = [cell.strip() for cell in line.split("|")]
-        if free is not None and (extra := len(cells) - len(names)) > 0:
-            cells[free : free + extra + 1] = ["|".join(cells[free : free + extra + 1])]
+        if len(texts) == 1 and (extra := len(cells) - len(names)) > 0:
+            pieces = slice(texts[0], texts[0] + extra + 1)
+            cells[pieces] = ["|".join(cells[pieces])]
         yield cells
 
 
