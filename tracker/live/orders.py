@@ -9,6 +9,7 @@ import csv
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -109,10 +110,9 @@ def load_order(path: str | Path) -> TorchOrder:
 
 def _runtime_class() -> Any:
     try:
-        from torch.distributed.pipelining.schedules import _PipelineScheduleRuntime
-    except ImportError as error:
+        return import_module("torch.distributed.pipelining.schedules")._PipelineScheduleRuntime
+    except (ImportError, AttributeError) as error:
         raise TrackerError(
             f"Running an order needs the schedule runtime of torch.distributed.pipelining "
             f"({error}). Install PyTorch {TESTED_TORCH}, which Tracker is tested with."
         ) from error
-    return _PipelineScheduleRuntime

@@ -101,7 +101,7 @@ class _Search:
             raise _TooLargeError
         usable = np.flatnonzero(groups.masks[:count] & ~left == 0)
         usable = usable[np.isin(groups.sizes[usable], sizes)]
-        groups = _Groups(*(column[usable] for column in groups))
+        groups = _Groups(groups.masks[usable], groups.sizes[usable], groups.seconds[usable])
         covered = np.bitwise_or.accumulate(groups.masks)
         if not len(covered) or covered[-1] != left:
             return

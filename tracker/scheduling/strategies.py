@@ -6,7 +6,7 @@ import numpy as np
 
 from tracker.errors import TrackerError
 from tracker.scheduling.anneal import search
-from tracker.scheduling.anneal.search import Found
+from tracker.scheduling.anneal.search import PlacedRoutes
 from tracker.scheduling.bounds import lower_bound
 from tracker.scheduling.outcome import Outcome
 from tracker.scheduling.problem import Problem
@@ -48,8 +48,8 @@ def plan(problem: Problem, seed: int) -> list[Outcome]:
 
 
 def _annealed(
-    problem: Problem, shape: Shape, baseline: Found, rng: np.random.Generator
-) -> tuple[Found, Found]:
+    problem: Problem, shape: Shape, baseline: PlacedRoutes, rng: np.random.Generator
+) -> tuple[PlacedRoutes, PlacedRoutes]:
     known = []
     if shape.route_length == len(problem.placement):  # nothing is skipped, so the baseline competes
         routes = [route for route in baseline.routes for _ in range(shape.routes_per_node)]
@@ -58,7 +58,9 @@ def _annealed(
     return search.shortest_longest_route(problem, shape, aware.placement, rng), aware
 
 
-def _published(problem: Problem, shape: Shape, rng: np.random.Generator) -> tuple[Found, Found]:
+def _published(
+    problem: Problem, shape: Shape, rng: np.random.Generator
+) -> tuple[PlacedRoutes, PlacedRoutes]:
     # These need scipy, which takes a second to import.
     from tracker.scheduling.published.cbs import ConflictSearch
     from tracker.scheduling.published.gcma import gcma_placement
@@ -73,12 +75,12 @@ def _published(problem: Problem, shape: Shape, rng: np.random.Generator) -> tupl
 
     conflicts = ConflictSearch(problem, placement, shape)
     routes = conflicts.shortest_longest_route(hops)
-    unaware = Found(placement, routes, scored + conflicts.searches)
+    unaware = PlacedRoutes(placement, routes, scored + conflicts.searches)
     routes = conflicts.fewest_collisions(routes, hops, simulations)
-    return unaware, Found(placement, routes, scored + conflicts.searches)
+    return unaware, PlacedRoutes(placement, routes, scored + conflicts.searches)
 
 
-def _checked(problem: Problem, strategy: str, found: Found, shape: Shape) -> Outcome:
+def _checked(problem: Problem, strategy: str, found: PlacedRoutes, shape: Shape) -> Outcome:
     outcome = routed_outcome(problem, strategy, found.placement, shape.slots(found.routes))
     if outcome.broken_rules:
         raise TrackerError(

@@ -34,7 +34,7 @@ class Cooling:
     culled: int = 0
 
 
-class Result(NamedTuple):
+class ChainResult(NamedTuple):
     seconds: float
     energy: float
     best: State
@@ -43,13 +43,13 @@ class Result(NamedTuple):
 
 def anneal(
     task: Task, starts: Sequence[State], cooling: Cooling, rng: np.random.Generator, label: str
-) -> list[Result]:
+) -> list[ChainResult]:
     """The best result of each chain, quickest first."""
     states = [starts[chain % len(starts)] for chain in range(cooling.chains)]
     evaluations = cooling.evaluations // (cooling.chains * cooling.legs) if len(task.moves) else 0
     temperatures = np.geomspace(*cooling.temperature, cooling.legs).tolist()
     smoothings = np.linspace(*cooling.smoothing, cooling.legs).tolist()
-    records: list[Result] = []
+    records: list[ChainResult] = []
     with ThreadPoolExecutor(_cores()) as pool:
         for step in progress(range(cooling.legs), label):
             legs = [
@@ -67,13 +67,13 @@ def anneal(
     return sorted(records, key=_seconds)
 
 
-def _advance(task: Task, start: State, leg: Leg) -> Result:
+def _advance(task: Task, start: State, leg: Leg) -> ChainResult:
     state, trial, best = (State(*(array.copy() for array in start)) for _ in range(3))
     seconds, energy = run_leg(task, leg, state, trial, best, clocks_for(task.course))
-    return Result(seconds, energy, best, state)
+    return ChainResult(seconds, energy, best, state)
 
 
-def _seconds(result: Result) -> float:
+def _seconds(result: ChainResult) -> float:
     return result.seconds
 
 

@@ -65,15 +65,15 @@ SHUFFLES_PER_VISIT = 100
 DRAWS = 25
 
 
-class Found(NamedTuple):
+class PlacedRoutes(NamedTuple):
     placement: Placement
     routes: Routes
     evaluations: int
 
 
 def quickest_schedule(
-    problem: Problem, shape: Shape, rng: np.random.Generator, known: Sequence[Found] = ()
-) -> Found:
+    problem: Problem, shape: Shape, rng: np.random.Generator, known: Sequence[PlacedRoutes] = ()
+) -> PlacedRoutes:
     """Placement and routes together. The result is no slower than the `known` schedules."""
     allowed = {
         **route_moves(problem, shape),
@@ -85,18 +85,18 @@ def quickest_schedule(
     return _search(problem, shape, task, routes, extra, 1.0, rng, "collision-aware")
 
 
-def best_baseline(problem: Problem, shape: Shape, rng: np.random.Generator) -> Found:
+def best_baseline(problem: Problem, shape: Shape, rng: np.random.Generator) -> PlacedRoutes:
     """Nodes that swap roles leave each route a column of the placement."""
     routes = columns(problem.placement)
     if problem.placement_is_fixed:
-        return Found(problem.placement, routes, 0)
+        return PlacedRoutes(problem.placement, routes, 0)
     task = task_of(problem, shape, {moves.SWAP_ROLES: 1})
     return _search(problem, shape, task, routes, [], BASELINE_SHARE, rng, "baseline")
 
 
 def shortest_longest_route(
     problem: Problem, shape: Shape, placement: Placement, rng: np.random.Generator
-) -> Found:
+) -> PlacedRoutes:
     task = task_of(problem, shape, route_moves(problem, shape))._replace(
         stagger_s=np.zeros(problem.nodes)
     )
@@ -104,12 +104,12 @@ def shortest_longest_route(
     cooling = _fitted(cooling, problem, shape, task, UNAWARE_SHARE)
     start = state_of(placement, first_routes(placement, shape))
     best = anneal(task, [start], cooling, rng, "collision-unaware")[0].best
-    return Found(placement, best.routes.tolist(), cooling.evaluations)
+    return PlacedRoutes(placement, best.routes.tolist(), cooling.evaluations)
 
 
 def random_routes(
     problem: Problem, shape: Shape, placement: Placement, rng: np.random.Generator
-) -> Found:
+) -> PlacedRoutes:
     """The median of several draws, since one may be lucky or not.
 
     Each is a chain so hot that it takes every move that the rules allow, whatever the links cost.
@@ -120,7 +120,7 @@ def random_routes(
     start = state_of(placement, first_routes(placement, shape))
     draws = [result.last for result in anneal(task, [start], heat, rng, "topology-blind")]
     timed = anneal(task, draws, replace(heat, evaluations=0, simulated=True), rng, "topology-blind")
-    return Found(placement, timed[DRAWS // 2].best.routes.tolist(), 0)
+    return PlacedRoutes(placement, timed[DRAWS // 2].best.routes.tolist(), 0)
 
 
 def _search(
@@ -132,7 +132,7 @@ def _search(
     share: float,
     rng: np.random.Generator,
     label: str,
-) -> Found:
+) -> PlacedRoutes:
     """Find good schedules without simulating, which is quick, then refine them with it."""
     phases = [
         _fitted(cooling, problem, shape, task, share)
@@ -144,7 +144,7 @@ def _search(
     starts = [result.best for result in sorted(found, key=lambda result: result.seconds)]
     refined = anneal(task, [*starts, *orderly, *known], refine, rng, label)
     best = anneal(task, [result.best for result in refined], polish, rng, label)[0].best
-    return Found(*schedule_of(best), sum(phase.evaluations for phase in phases))
+    return PlacedRoutes(*schedule_of(best), sum(phase.evaluations for phase in phases))
 
 
 def _fitted(cooling: Cooling, problem: Problem, shape: Shape, task: Task, share: float) -> Cooling:

@@ -10,7 +10,7 @@ from tracker.scheduling.slots import Course
 
 # The search allocates nothing, so it can do without numba's reference counts.
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-compiled = njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)
+compiled = njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)  # type: ignore[call-overload]
 # numba optimises a function again inside each caller, so large ones are pasted in beforehand.
 pasted = njit(inline="always", **OPTIONS)
 

@@ -31,6 +31,8 @@ PASS = np.dtype(
         ("follows", "i4"),
         # What it adds to the chunks' activations that its rank holds: 1, 0 or −1.
         ("holds", "i4"),
+        # Whether what it needs comes as a message. A weight pass has it as soon as its I has run.
+        ("is_sent_to", "?"),
     ],
     align=True,
 )
@@ -68,7 +70,7 @@ class GraphMaker:
         pipeline, kinds, ranks = self.problem.spec.pipeline, kinds_of(split), np.array(rank_of)
         count, width, stages = pipeline.microbatches, len(kinds), np.arange(len(ranks))
         seconds = [pass_seconds(self.problem, nodes, rank_of) for nodes in self.replicas]
-        streams = np.zeros((len(ranks), width), PASS)
+        streams: np.ndarray = np.zeros((len(ranks), width), PASS)
         streams["work_s"] = np.max([[own[kind] for kind in kinds] for own in seconds], axis=0).T
         streams["rank"], streams["rest_s"] = ranks[:, None], self.rest_s[ranks, None]
         streams["holds"] = (1, 0, -1) if split else (1, -1)
@@ -79,6 +81,7 @@ class GraphMaker:
         streams["stream"] = np.arange(len(streams))
         streams["feeds"], streams["needs"] = NONE, np.arange(len(streams)) - 1
         streams["feeds"][path[:-1]], streams["needs"][path[1:]] = path[1:], path[:-1]
+        streams["is_sent_to"][path[1:]] = True
         hops = streams["rank"][path[:-1]], streams["rank"][path[1:]]
         streams["delay_s"][path[:-1]] = self.delays[hops]
         streams["busy_s"][path[:-1]] = self.busy_s[hops]

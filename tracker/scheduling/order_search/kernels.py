@@ -39,7 +39,7 @@ _TIMES = np.dtype(
 )
 
 
-class Leg(NamedTuple):
+class Sweeps(NamedTuple):
     """A stretch of annealing. Most moves leave the step as it is, and its leanings decide those."""
 
     seed: int
@@ -64,7 +64,7 @@ class Scratch(NamedTuple):
     # By link, and by stream.
     link_s: Floats
     done: Ints
-    # By pass.
+    # The sequence that a sweep makes, the counts that sort it, and the passes being overtaken.
     spare: Ints
     buckets: Ints
     window: Ints
@@ -73,10 +73,16 @@ class Scratch(NamedTuple):
 def scratch_for(graph: Graph) -> Scratch:
     passes, (ranks, _), streams = len(graph.passes), graph.streams_of.shape, graph.streams_of.size
     return Scratch(
-        np.zeros(passes, _TIMES),
-        *(np.zeros(ranks, kind) for kind in (float, float, np.int64, np.int64)),
-        np.zeros(streams),
-        *(np.zeros(size, np.int64) for size in (streams, passes, passes + 2, REACH)),
+        times=np.zeros(passes, _TIMES),
+        free_s=np.zeros(ranks),
+        chosen_s=np.zeros(ranks),
+        chosen=np.zeros(ranks, np.int64),
+        held=np.zeros(ranks, np.int64),
+        link_s=np.zeros(streams),
+        done=np.zeros(streams, np.int64),
+        spare=np.zeros(passes, np.int64),
+        buckets=np.zeros(passes + 2, np.int64),
+        window=np.zeros(REACH, np.int64),
     )
 
 
@@ -93,8 +99,9 @@ def _reset(scratch: Scratch) -> None:
 @_inner
 def _ready_s(graph: Graph, scratch: Scratch, number: int) -> float:
     """When a pass has its input. Negative while the pass that makes it has not run."""
-    needed = graph.passes[number].needs
-    return scratch.times[needed].arrival_s if needed >= 0 else 0.0
+    step = graph.passes[number]
+    arrival_s = scratch.times[step.needs].arrival_s if step.needs >= 0 else 0.0
+    return arrival_s if step.is_sent_to else min(arrival_s, 0.0)
 
 
 @_inner
@@ -248,7 +255,7 @@ def _sort_by_start(scratch: Scratch, sequence: Ints, step_s: float) -> None:
 
 
 @_inner
-def _appeal(graph: Graph, scratch: Scratch, leg: Leg, number: int) -> float:
+def _appeal(graph: Graph, scratch: Scratch, leg: Sweeps, number: int) -> float:
     step, times = graph.passes[number], scratch.times[number]
     is_awaited = step.work_s + times.send_tail_s >= times.tail_s
     return leg.favour[step.stream] + leg.urgency * is_awaited
@@ -256,7 +263,7 @@ def _appeal(graph: Graph, scratch: Scratch, leg: Leg, number: int) -> float:
 
 @_inner
 def _pick(
-    graph: Graph, scratch: Scratch, leg: Leg, due: int, heat_s: float, step_s: float, bits: int
+    graph: Graph, scratch: Scratch, leg: Sweeps, due: int, heat_s: float, step_s: float, bits: int
 ) -> int:
     """The pass to run next: `due`, or a later one that wins the draw. `bits` are random."""
     distance = leg.distances[bits & (DRAWS - 1)]
@@ -278,7 +285,7 @@ def _pick(
 
 
 @_entry
-def anneal(graph: Graph, scratch: Scratch, leg: Leg, sequence: Ints, best: Ints) -> float:
+def anneal(graph: Graph, scratch: Scratch, leg: Sweeps, sequence: Ints, best: Ints) -> float:
     """Sweep through `sequence` once for each temperature. Return the seconds of `best`.
 
     A sweep replays the step, and before each pass offers a later one of that rank the chance to

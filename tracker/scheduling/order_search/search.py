@@ -46,7 +46,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class TrialOrder:
     rank_of: RankOf
     split: bool
     rule: Rule
@@ -69,7 +69,7 @@ class OrderSearch:
         splits = [True, False] if search.split_backward is not False else [False]
         rank_s = (self.problem.forward_s + self.problem.backward_s)[self.maker.nodes].max(axis=1)
         candidates = [
-            Candidate(rank_of, split, self._new_rule(chunks))
+            TrialOrder(rank_of, split, self._new_rule(chunks))
             for chunks in chunk_counts(pipeline.chunks)
             for rank_of in likely_placements(chunks, rank_s, self.maker.delays)
             for split in (splits if self.maker.rest_s.any() else splits[:1])
@@ -99,8 +99,8 @@ class OrderSearch:
         return graph, kernels.scratch_for(graph), graph.passes["work_s"].mean()
 
     def _quickest(
-        self, candidates: list[Candidate], count: int | None, behind: float = np.inf
-    ) -> list[Candidate]:
+        self, candidates: list[TrialOrder], count: int | None, behind: float = np.inf
+    ) -> list[TrialOrder]:
         ranked = sorted(candidates, key=lambda each: round(each.seconds, 9))
         if ranked and ranked[0].seconds <= self.bound_s:
             return ranked[:1]
@@ -121,7 +121,7 @@ class OrderSearch:
             abs(rule.least_ahead + rng.normal(0, scale)),
         )
 
-    def _evolved(self, best: Candidate, builds: int, moves_stages: bool) -> Candidate:
+    def _evolved(self, best: TrialOrder, builds: int, moves_stages: bool) -> TrialOrder:
         """Change the rule or the placement at random, and keep each change that is no slower."""
         for _ in range(max(builds, 2)):
             if best.seconds <= self.bound_s:
@@ -137,7 +137,7 @@ class OrderSearch:
                 best = trial if trial.seconds <= best.seconds else best
         return best
 
-    def _built(self, candidate: Candidate) -> Candidate:
+    def _built(self, candidate: TrialOrder) -> TrialOrder:
         graph, scratch, pass_s = self.prepared(candidate.rank_of, candidate.split)
         rule, stages = candidate.rule, len(candidate.rank_of)
         ahead = rule.most_ahead * graph.room * np.arange(stages, 0, -1) / stages + rule.least_ahead
@@ -147,11 +147,11 @@ class OrderSearch:
         self.evaluations += 1
         return replace(candidate, seconds=seconds, sequence=sequence)
 
-    def _adopted(self, order: Order, split: bool, rule: Rule) -> Candidate:
+    def _adopted(self, order: Order, split: bool, rule: Rule) -> TrialOrder:
         rank_of = tuple(order.rank_of)
-        return self._leg(Candidate(rank_of, split, rule, np.inf, sequence_from(order, split)), 0)
+        return self._leg(TrialOrder(rank_of, split, rule, np.inf, sequence_from(order, split)), 0)
 
-    def _annealed(self, best: Candidate, sweeps: int) -> Candidate:
+    def _annealed(self, best: TrialOrder, sweeps: int) -> TrialOrder:
         """Heat and cool the quickest order so far, each time with other leanings."""
         legs = max(1, sweeps // LEG_SWEEPS)
         for _ in range(legs):
@@ -159,7 +159,7 @@ class OrderSearch:
                 best = self._leg(best, sweeps // legs)
         return best
 
-    def _leg(self, start: Candidate, sweeps: int) -> Candidate:
+    def _leg(self, start: TrialOrder, sweeps: int) -> TrialOrder:
         assert start.sequence is not None
         graph, scratch, pass_s = self.prepared(start.rank_of, start.split)
         rng, chunks = self.rng, len(start.rank_of) // len(graph.streams_of)
@@ -170,7 +170,7 @@ class OrderSearch:
         favour = (
             thrift + rng.uniform(0, 0.8) * np.array([1, 1, 0]) + rng.normal(0, 0.15, (chunks, 3))
         )
-        leg = kernels.Leg(
+        leg = kernels.Sweeps(
             seed=int(rng.integers(2**63)),
             temperatures_s=np.geomspace(heat, heat / 8, sweeps) * pass_s,
             favour=_by_stream(graph, favour, start.split),
