@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.logs import samples
+from tests.logs import jobs, samples
 from tests.logs.samples import read_text, rows
 from tracker.errors import BadFileError
 
@@ -13,6 +13,8 @@ LOGS = {
     "epochs.txt": samples.EPOCH_TEXT,
     "mlperf.txt": samples.mlperf(),
     "megatron.out": samples.MEGATRON,
+    "titan.out": jobs.generate(random.Random(2), "torchtitan")[0][:2000].rpartition("\n")[0] + "\n",
+    "any.out": "step 1/9 | loss 2.5 | dt 1,200ms\nstep 2/9 | loss 1.5 | dt 900ms\n" * 2,
     "deepspeed.out": samples.DEEPSPEED,
     "keras.log": samples.KERAS,
     "trainer.log": samples.HUGGING_FACE,

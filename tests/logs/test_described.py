@@ -1,4 +1,5 @@
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -66,9 +67,20 @@ def test_mistakes_are_named(tmp_path, settings, message):
         read_text(tmp_path, "loss 1\n", settings=settings)
 
 
-def test_the_example_in_the_manual(warehouse, store, tmp_path):
+def examples_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs/logs.md").read_text()
-    log, settings = re.search(r"```text\n(.*?)```\s+```toml\n(.*?)```", manual, re.S).groups()
+    return re.findall(r"```text\n(.*?)```\s+```toml\n(.*?)```", manual, re.S)
+
+
+def test_the_step_line_in_the_manual(tmp_path):
+    log, settings = examples_in_the_manual()[1]
+    (run,) = read_text(tmp_path, log, settings=tomllib.loads(settings))
+    assert steps(run) == [(step, 0.2) for step in range(101, 121)]
+    assert (run.tokens_before, run.facts.tokens) == (1_000_000, 200_000)
+
+
+def test_the_example_in_the_manual(warehouse, store, tmp_path):
+    log, settings = examples_in_the_manual()[0]
     (warehouse.path / "settings.toml").write_text(settings)
     (tmp_path / "train.log").write_text(log)
     warehouse.ingest(tmp_path / "train.log", timezone="UTC")

@@ -145,6 +145,19 @@ def test_megatrons_timers_validation_sets_and_saves(tmp_path):
     assert phases(run)[1:] == [("checkpoint", None, 2, 6), ("checkpoint", None, 7, 7.5)]
 
 
+def test_megatron_says_its_vocabulary_after_its_arguments(tmp_path):
+    text = "  padded_vocab_size ..... None\n > padded vocab (size: 50257) with 47 dummy tokens (new size: 50304)\n"
+    (run,) = read_text(tmp_path, text + START)
+    assert run.facts.params["padded_vocab_size"] == 50_304
+
+
+@pytest.mark.parametrize("noise", ["\0" * 5000, "2024-01-01 00:00:00 INFO 15 ℃ in 27 µs\n"])
+def test_holes_and_symbols_change_nothing(tmp_path, noise):
+    (clean,) = read_text(tmp_path, samples.MEGATRON)
+    (noisy,) = read_text(tmp_path, noise + samples.MEGATRON)
+    assert (noisy.facts, noisy.tables) == (clean.facts, clean.tables)
+
+
 def test_a_checkpoint_shows_the_steps_after_the_last_line(tmp_path):
     text = "  global_batch_size ..... 4\n" + START + iteration(10, 1000) + iteration(20, 1000)
     text += "  successfully saved checkpoint from iteration      27 to /c\n"
@@ -202,6 +215,13 @@ def test_a_resumed_trainer_state(tmp_path, loss, per_second, timed):
     (run,) = read_text(tmp_path, json.dumps(state), "trainer_state.json")
     numbers = range(timed[0], timed[1] + 1) if timed else ()
     assert steps(run) == [(step, 4 / len(numbers)) for step in numbers]
+
+
+def test_deepspeed_resumed(tmp_path):
+    text = samples.DEEPSPEED.replace("step=2,", "step=102,").replace("step=4, s", "step=104, s")
+    (run,) = read_text(tmp_path, text)
+    assert (run.first_step, steps(run)) == (101, [(103, 3), (104, 3)])
+    assert (run.samples_before, run.facts.samples) == (3200, 128)
 
 
 def test_keras_resumed_after_a_kill(tmp_path):

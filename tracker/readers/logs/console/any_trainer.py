@@ -14,7 +14,7 @@ from tracker.readers.logs.console.step_lines import StepLines
 from tracker.readers.logs.run import LogRun, emptied
 
 _COUNT = r"\d+(?:,\d{3})*+(?![\w.]\d|[a-z%])"
-_TO_COUNT = r"""["']?\s*[:=#]?\s*["'\[]?\s*"""
+_TO_COUNT = r"""["']?\s*+[:=#]?\s*+["'\[]?\s*+"""
 STEP = re.compile(
     r"(?<![\w./-])(?:(?:global|train|training|completed)[_ /]?)?"
     rf"(?:step|iter|iteration|updates?|num_updates){_TO_COUNT}"
@@ -39,6 +39,7 @@ MEASURE = re.compile(
 )
 # Before the counter, these show source code or a command that was echoed into the log.
 CODE = re.compile(r"#|^\++ |>>>|\w\([^)]*$|^\w+ = |\s--\w|\b(?:assert|return|python3?) |^[\"'`]")
+LONGEST_PREFIX = 300
 LEVEL = re.compile(r"\b(?:INFO|DEBUG|WARNING)\b|\bpid=\d+\)")
 NO_METRICS = {"pid", "rank", "line", "lineno", "timestamp"}
 
@@ -94,7 +95,8 @@ class AnyTrainer(StepLines):
             return None
         first = min(found.start() for found in counted)
         opening = OBJECT_START.search(text, line.start, first + 1)
-        if CODE.search(text[line.start : opening.start() if opening else first]):
+        before = text[line.start : opening.start() if opening else first]
+        if len(before) > LONGEST_PREFIX or CODE.search(before):
             return None
         if text.startswith("    ") and " = " in text:
             return None

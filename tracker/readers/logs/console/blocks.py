@@ -23,7 +23,7 @@ from tracker.readers.source import SourceFile
 BLOCK_BYTES = 2**20
 # From srun, torchrun, mpirun and pdsh: `3: `, `[rank3]:`, `[1,3]<stdout>:`, `node-7: `.
 LAUNCHER_PREFIX = re.compile(
-    r"[ \t\b\0\ufeff]*(?:[a-z][\w.-]*\d[\w.-]*: +|\d+(?:\.\d+){3}: +)?(?:(\d{1,6}): +)?"
+    r"[ \t\b\ufeff]*(?:[a-z][\w.-]*\d[\w.-]*: +|\d+(?:\.\d+){3}: +)?(?:(\d{1,6}): +)?"
     r"(?:\[(?:rank|default)?(\d{1,6})\]:?|\[\d+,(\d{1,6})\]<std(?:out|err)>:)?"
     r"(?:\[rank(\d{1,6})\]:)?\s*"
 )
@@ -67,7 +67,7 @@ def chunks(source: SourceFile, offset: int) -> Iterator[bytes]:
 
 
 def _encoded(source: SourceFile, offset: int) -> Iterator[bytes]:
-    if not source.encoding.startswith("utf-8"):
+    if not is_utf8(source):
         lines = source.lines()
         while text := "".join(islice(lines, 1000)):
             yield text.encode()
@@ -112,7 +112,7 @@ class Block:
 
     def line(self, row: int) -> Line:
         start, end = self._line_starts.item(row), self._line_starts.item(row + 1)
-        as_printed = self._data[start:end].decode().rstrip().rstrip("\b\0")
+        as_printed = self._data[start:end].decode().rstrip().rstrip("\b")
         prefix = LAUNCHER_PREFIX.match(as_printed)
         assert prefix
         rank = int(prefix[prefix.lastindex]) if prefix.lastindex else None
@@ -139,7 +139,7 @@ class Block:
         first, last = self._first_token[row : row + 2].tolist()
         edges = (self._edges[2 * first + 1 : 2 * last + 1] - self._line_starts[row]).tolist()
         if not text.isascii():
-            spans = [(len(text[:a].encode()), len(text[:b].encode())) for a, b in spans]
+            spans = [(_byte_offset(text, a), _byte_offset(text, b)) for a, b in spans]
         starts, ends = edges[::2], edges[1::2]
         return [range(bisect_right(ends, a), bisect_left(starts, b)) for a, b in spans]
 
@@ -193,7 +193,19 @@ class Block:
         return encoded.dictionary.view("binary").to_pylist(), as_numpy(encoded.indices)
 
 
+def _byte_offset(text: str, place: int) -> int:
+    # A group that took no part in a match lies at -1.
+    return len(text[: max(place, 0)].encode())
+
+
+def is_utf8(source: SourceFile) -> bool:
+    """A file that was truncated under a running job starts with NULs, as UTF-32 does."""
+    return source.encoding.startswith("utf-8") or source.head.startswith(bytes(4))
+
+
 def _plain(chunk: bytes) -> bytes:
+    if b"\0" in chunk:
+        chunk = chunk.replace(b"\0", b"")
     if b"\r" in chunk:
         chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if chunk.isascii() and b"\x1b" not in chunk:

@@ -73,8 +73,6 @@ class DeepSpeed(Grammar):
         # The old timer counts microbatches, so it marks runs out only where nothing else does.
         groups = split_runs(self._steps or self._timers, by_step)
         runs = [_run_of(entries) for entries in groups]
-        # Of the launches that died before their first step, only the last is worth a run.
-        runs = [run for run in runs if run.entries or run is runs[-1]]
         if not runs:
             return []
         if self._steps:
@@ -84,7 +82,11 @@ class DeepSpeed(Grammar):
             facts.params = dict(settings)
             facts.ranks = whole_number(facts.params.pop("world_size", None))
             batch = whole_number(facts.params.get("train_batch_size")) or 0
-            facts.samples = batch * sum(steps.covered for steps in run.steps) or None
+            trained: float = sum(steps.covered for steps in run.steps)
+            if run.first_step:
+                trained = max(map(by_step, run.entries)) - run.first_step + 1
+                run.samples_before = batch * (run.first_step - 1) or None
+            facts.samples = batch * int(trained) or None
         return runs
 
     def _add_timers(self, runs: list[LogRun]) -> None:
@@ -126,6 +128,10 @@ def _run_of(entries: list[Entry]) -> LogRun:
     run = LogRun("deepspeed", entries[0].line, entries[-1].line, clock="local")
     run.entries = _measured(entries)
     launched = [entry for entry in entries if not entry.step][-1:]
+    first, second = [*(entry.step or 0 for entry in run.entries[:2]), 0, 0][:2]
+    if first > second - first > 0:
+        # It resumed, so the time since the engine was built went on loading a checkpoint.
+        launched, run.first_step = [], 2 * first - second + 1
     run.steps = steps_reported(run.entries) or steps_between(launched + run.entries)
     if not run.entries:
         run.facts.status = "incomplete"

@@ -50,7 +50,7 @@ MEGATRON = Description(
     "megatron",
     words=(
         *("iteration", "time (ms) |", "...", "] datetime:", "using world size", "at the end"),
-        *("- arguments -", *DeepSpeed.triggers),
+        *("- arguments -", "padded vocab", *DeepSpeed.triggers),
     ),
     starts=[
         re.compile(r"using world size: (?P<param_world_size>\d{1,9})"),
@@ -62,7 +62,10 @@ MEGATRON = Description(
     save_ends=re.compile(
         r"successfully saved checkpoint (?:from|at) iteration +(?P<saved_step>\d+)"
     ),
-    patterns=[re.compile(r"successfully loaded checkpoint .* at iteration +(?P<resumed_step>\d+)")],
+    patterns=[
+        re.compile(r"successfully loaded checkpoint .* at iteration +(?P<resumed_step>\d+)"),
+        re.compile(r"padded vocab .* \(new size: (?P<param_padded_vocab_size>\d+)\)"),
+    ],
     fields={
         "step_time": ["elapsed_time_per_iteration_ms", "elapsed_time_per_iteration_s"],
         "samples": ["consumed_samples"],

@@ -7,7 +7,7 @@ from typing import Any
 
 from tracker.readers.logs import metric_lines
 from tracker.readers.logs.console.any_trainer import AnyTrainer, AnyTrainerByEpoch
-from tracker.readers.logs.console.blocks import Block, Line, chunks
+from tracker.readers.logs.console.blocks import Block, Line, chunks, is_utf8
 from tracker.readers.logs.console.deepspeed import DeepSpeed
 from tracker.readers.logs.console.described import Described, descriptions_for, is_named_in_settings
 from tracker.readers.logs.console.descriptions import known_trainers
@@ -36,6 +36,7 @@ BELOW_STEP_LINES: list[type[Grammar]] = [EpochText, Keras, HuggingFace, DtFm, De
 # Output can open with any amount of shell chatter, so files with these names are read to the end.
 LOG_NAME = re.compile(r"\.(log|out|err|txt|[oe]\d+)\b|^(std(out|err)|log|output)\b", re.I)
 JSON_DOCUMENT = re.compile(r'\s*(\[\s*)?\{\s*"')
+BINARY = re.compile(r"[\x01-\x06\x0e-\x1a]")
 # Every format has one of these, which spares most other files a closer look.
 LOG_WORDS = re.compile(r"(?i)loss|epoch|iter|step|time_ms|DLIO|world.size|batch size|reward")
 # Changes whenever a bookmark's state does.
@@ -44,11 +45,12 @@ STATE_VERSION = 1
 
 def recognises(source: SourceFile) -> bool:
     head = source.head_text
-    if not head or "\0" in head[:1024] or NOT_A_LOG.search(source.path.name):
+    if not head or NOT_A_LOG.search(source.path.name):
         return False
     if LOG_NAME.search(source.path.name) or is_named_in_settings(source):
-        return True
-    if JSON_DOCUMENT.match(head) and '"time_ms"' not in head:
+        # Network file systems leave NULs where two hosts appended at once.
+        return "\0" not in head[:1024] or not BINARY.search(head[:1024])
+    if "\0" in head[:1024] or (JSON_DOCUMENT.match(head) and '"time_ms"' not in head):
         return False
     if not LOG_WORDS.search(head) and not descriptions_for(source):
         return False
@@ -227,7 +229,7 @@ class _Listener:
 
     def _can_pause(self) -> bool:
         found = self._format()
-        if not found or not found.can_pause or not self._source.encoding.startswith("utf-8"):
+        if not found or not found.can_pause or not is_utf8(self._source):
             return False
         return self._restored is not None or not self._has_other_runs()
 

@@ -81,8 +81,8 @@ def stamps_of(block: Block) -> Stamps:
             name: np.where(token < 0, 0, np.abs(block.numbers(rows, token.clip(0))))
             for name, token in zip(_PARTS, tokens, strict=True)
         }
-        parts["hour"] = np.where(half < 0, parts["hour"], parts["hour"] % 12 + half)
         with np.errstate(all="ignore"):
+            parts["hour"] = np.where(half < 0, parts["hour"], parts["hour"] % 12 + half)
             stamps.at[rows] = _microseconds(parts, kind, sign)
         stamps.kind[rows] = np.where(np.isnan(stamps.at[rows]), Kind.NONE, kind)
     return stamps

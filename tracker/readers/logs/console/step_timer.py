@@ -64,7 +64,7 @@ class StepTimer:
         covered = np.diff(reports.step, prepend=self.step).clip(0)
         usual, last = self._lengths(reports, covered)
         spent = np.round((usual * (covered - 1) + last) * US_PER_S)
-        spent[covered == 0] = np.nan
+        spent[(covered == 0) | (spent > _LONGEST_S * US_PER_S)] = np.nan
         chained = _number(self.ended_at) + np.cumsum(np.where(covered > 0, spent, 0))
         is_chained = self.at is None and np.isnan(reports.at).cumprod() > 0
         ended = np.where(is_chained, chained, reports.at)
@@ -78,10 +78,10 @@ class StepTimer:
         self.timed_us += float(np.nansum(spent))
         self._add_epochs(reports.epoch, ended - spent, spent)
 
-        counts = np.where(np.isnan(spent), 0, covered)
+        counts = np.where(np.isnan(last), 0, covered)
         fits = self.timed_steps + np.cumsum(counts) <= limits.LOGGED_STEPS
         self.timed_steps += int(counts.sum())
-        counts = (counts * fits).astype(np.int64)
+        counts = (counts * fits * np.isfinite(spent)).astype(np.int64)
         return _step_table(reports, counts, usual, last, ended), ended
 
     def _lengths(self, reports: Reports, covered: Column) -> tuple[Column, Column]:
