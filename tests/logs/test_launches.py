@@ -98,6 +98,24 @@ def test_a_launch_that_died_before_its_first_step(tmp_path):
     assert (second.cause, seconds(second)) == (None, (3600, 3601))
 
 
+def test_launches_that_only_slurm_tells_of(tmp_path):
+    def died(hour):
+        text = f"2024-01-01 {hour}:00:00 INFO importing\n" + TRACEBACK + "ImportError: no\n"
+        return text + kill("DUE TO JOB REQUEUE ", f"{hour}:00:30") * 2
+
+    def trained(hour, *numbers):
+        return "".join(f"2024-01-01 {hour}:00:0{n} step {n} loss 2.5\n" for n in numbers)
+
+    text = died("00") + trained("01", 1, 2) + kill("DUE TO TIME LIMIT ", "01:00:09")
+    runs = read_text(tmp_path, text + died("02") + trained("03", 3, 4))
+    assert [(seconds(run), run.cause, run.last_step) for run in runs] == [
+        ((0, 30), "preempted", None),
+        ((3601, 3609), "time_limit", 2),
+        ((7200, 7230), "preempted", None),
+        ((10_803, 10_804), None, 4),
+    ]
+
+
 def test_dates_that_lines_only_mention_do_not_count(tmp_path):
     chatter = (
         "Date:   2023-12-31 23:50:00\nbuild started at 2023-12-31 23:50:00\n"

@@ -46,6 +46,8 @@ class _Stretch:
 
 def run_of(events: list[Event]) -> LogRun:
     run = LogRun("mlperf", events[0].line, events[-1].line, clock="utc", is_official=True)
+    # The rules have every run train from the start, whatever count its first metric has.
+    run.first_step = 1
     ranks = max(
         sum(event.key == "init_start" for event in events),
         len({event.rank for event in events} - {None}),

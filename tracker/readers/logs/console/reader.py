@@ -72,7 +72,7 @@ def read(source: SourceFile) -> list[Reading]:
     runs = listener.runs()
     if not runs:
         return []
-    listener.surroundings.complete(runs)
+    runs = listener.surroundings.complete(runs)
     runs[-1].warnings += listener.warnings
     readings = [run.reading() for run in runs]
     if bookmark:

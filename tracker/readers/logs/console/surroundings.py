@@ -8,6 +8,7 @@ from tracker.readers.logs.console.blocks import Block
 from tracker.readers.logs.console.endings import Ending, root_cause, status_after
 from tracker.readers.logs.console.stamps import DAY_US, Kind, Stamps, in_year_of
 from tracker.readers.logs.run import LogRun
+from tracker.records import Facts
 
 # A dated line further than this from the rest of a launch is not its own, unless it tells its end.
 LONGEST_SILENCE_US = 2 * 3600 * US_PER_S
@@ -56,17 +57,18 @@ class Surroundings:
         """What `complete` needs of the last launch, once the file has grown."""
         return self._kept
 
-    def complete(self, runs: Sequence[LogRun]) -> None:
+    def complete(self, found: Sequence[LogRun]) -> list[LogRun]:
+        """The launches with their times and outcomes, and any more that only Slurm tells of."""
         import numpy as np
 
         dated = _Dated(*map(np.concatenate, zip(*self._dated, strict=True)))
+        runs = []
+        for earlier, run in zip([None, *found], found, strict=False):
+            runs += [*self._dead_before(run, earlier, dated), run]
         after = 0.0
         for run, following in zip(runs, [*runs[1:], None], strict=True):
             run.fill_in_times()
             before = self._boundary(dated, run, following) if following else np.inf
-            # What precedes an earlier kill is a launch that died before it said what it was.
-            kills = (e.line for e in self._endings if e.is_kill and e.line < run.first_line)
-            after = max(after, max(kills, default=0))
             endings = [ending for ending in self._endings if after < ending.line < before]
             closing = [ending for ending in endings if ending.line > run.last_line]
             _add_outcome(run, endings, closing)
@@ -77,12 +79,31 @@ class Surroundings:
             if span and not run.is_official:
                 _add_span(run, own, *span)
             after = before - 0.5
+        return runs
+
+    def _dead_before(self, run: LogRun, earlier: LogRun | None, dated: _Dated) -> list[LogRun]:
+        """Launches that Slurm killed before they printed anything that the format knows."""
+        after = earlier.last_line if earlier else 0
+        gap = dated.between(after, run.first_line)
+        times = dict(zip(gap.line.tolist(), gap.at.tolist(), strict=True))
+        dead, killed_at = [], None
+        for kill in (e for e in self._endings if e.is_kill and e.line in times):
+            is_another = killed_at is not None and times[kill.line] - killed_at > GRACE_US
+            if is_another or not (earlier or dead):
+                # Lines of the killed launch may trail its kill, so this one is known from later on.
+                later = (
+                    n for n, at in times.items() if n > after and at > (killed_at or 0) + GRACE_US
+                )
+                line = int(min(next(later, kill.line), kill.line - 1))
+                dead.append(LogRun(run.format, line, line, facts=Facts(status="incomplete")))
+            after, killed_at = kill.line, times[kill.line]
+        return dead
 
     def _boundary(self, dated: _Dated, run: LogRun, following: LogRun) -> float:
         """The line from which the output is the next launch's: the one after the longest wait."""
         import numpy as np
 
-        if following.first_line <= run.last_line:
+        if following.first_line <= run.last_line + 1:
             return following.first_line
         fatal = (e.line for e in self._endings if e.is_fatal and e.line < following.first_line)
         ended = max(run.last_line, max(fatal, default=0))
