@@ -143,7 +143,8 @@ def test_other_runs_are_refused_with_the_reason(cli, warehouse, monkeypatch, tmp
     plain = tmp_path / "plain.json"
     plain.write_text(json.dumps([{"name": "op", "ph": "X", "pid": 0, "ts": 1, "dur": 5}]))
     folders = [
-        write_primus(tmp_path / name, timeline("1f1b")) for name in ("gap", "short", "whole")
+        write_primus(tmp_path / name, timeline("1f1b", count))
+        for name, count in {"gap": 4, "short": 6, "whole": 8}.items()
     ]
     (folders[0] / "pp_rank_1.json").unlink()
     (folders[1] / "pp_rank_3.json").unlink()

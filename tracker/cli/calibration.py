@@ -29,8 +29,8 @@ def calibrate(warehouse: Warehouse, ref: str, output: str, steps: str | None) ->
     """Fit a spec to a measured pipeline run.
 
     It measures the order, each rank's passes, the hops, the gradient exchange and the optimizer,
-    and reports how well they replay the run. `tracker simulate SPEC --set ...` then predicts, and
-    the `predictions` view holds each prediction against the runs that test it.
+    and reports how well they replay the run. `tracker simulate` and `tracker plan` then predict,
+    and the `predictions` view holds each prediction against the runs that test it.
 
     \b
     Example: tracker calibrate gpipe --output gpipe.toml --steps 2-10
