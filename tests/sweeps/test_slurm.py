@@ -109,6 +109,21 @@ def test_a_rank_that_fails_on_one_node_stops_the_other(lab):
 
 
 @only_local
+@pytest.mark.parametrize(
+    ("spec", "note"),
+    [
+        ({"before": "[ {host} = n1 ]"}, "`before` exited with status 1 on n2."),
+        ({"timeout_s": 2}, "Rank 0 timed out on n1."),
+    ],
+)
+def test_hooks_and_time_outs_work_as_they_do_on_hosts(lab, spec, note):
+    result = lab.sweep(command=HELD, stop="echo {host} >>stopped", slurm={"nodes": 2}, **spec)
+    assert result.exit_code == 1 and lab.runs()[0]["note"] == note
+    assert sorted(lab.read("stopped").split()) == ["n1", "n2"]
+    assert (lab.work / "started").exists() == ("timeout_s" in spec)
+
+
+@only_local
 def test_a_job_that_slurm_refuses_leaves_nothing(lab, warehouse):
     result = lab.sweep(command="true", slurm={"partition": "absent"})
     assert result.exit_code == 1 and "not started" in result.stdout

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @format_option
 @pass_warehouse
 def sweep(warehouse: Warehouse, spec: str, output_format: str, **options: Any) -> None:
-    """Run every point of a spec, here or over SSH.
+    """Run every point of a spec, here, over SSH or as Slurm jobs.
 
     Each run is ingested as it ends. Calling it again runs only what is missing or failed, and picks
     up runs that are under way.
@@ -31,7 +31,7 @@ def sweep(warehouse: Warehouse, spec: str, output_format: str, **options: Any) -
     \b
     Example: tracker sweep sweep.toml --only 'UNET_8GPU_*'
     """
-    table = warehouse._sweep(spec, **options)
+    table = warehouse.sweep(spec, **options, as_frame=False)
     if output_format != "table":
         print_rows(table, output_format)
     elif options["dry_run"]:

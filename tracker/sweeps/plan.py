@@ -8,6 +8,7 @@ from tracker.provenance import author
 from tracker.results import Table
 from tracker.store import Store
 from tracker.sweeps.points import Sweep, SweepPoint
+from tracker.sweeps.secrets import restore_secrets
 from tracker.sweeps.state import RunState, saved_states
 
 _FINISHED = "select point_key from store.runs where experiment = ? and status = 'finished'"
@@ -42,9 +43,10 @@ def plan_sweep(store: Store, sweep: Sweep, only: list[str], again: bool) -> Swee
         stored = {row["run_id"] for row in store.rows(_STORED, [run_ids])}
     under_way = [s for s in states if s.run_id in stored or s.stage == "submitting"]
     running = {s.point_key for s in under_way if s.stage in ("submitting", "installed")}
-    params = {point.key: point.params for point in sweep.points}
+    by_key = {point.key: point for point in sweep.points}
     for saved in under_way:
-        saved.point.params = params.get(saved.point_key, saved.point.params)  # with their secrets
+        if saved.point_key in by_key:
+            restore_secrets(saved.point, by_key[saved.point_key])
 
     def status(point: SweepPoint) -> str:
         if point.key in running:

@@ -3,8 +3,9 @@
 import logging
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from threading import Event
 from typing import TypeVar
@@ -69,16 +70,18 @@ class SweepRun:
     def __init__(self, store: Store, state: RunState, context: SweepContext) -> None:
         self._store, self._state, self._context = store, state, context
         self._settings = state.point.settings
-        self._launcher: Launcher = (
-            HostLauncher(state, store.root)
-            if self._settings.slurm is None
-            else SlurmLauncher(store, state, context.controllers)
-        )
-        self._host_runs = self._launcher.host_runs
+        self._host_runs: Sequence[HostRun] = []
         self._lost_at: float | None = None
+
+    @cached_property
+    def _launcher(self) -> Launcher:
+        if self._settings.slurm is None:
+            return HostLauncher(self._state, self._store.root)
+        return SlurmLauncher(self._store, self._state, self._context.controllers)
 
     def run(self) -> SweepRow:
         try:
+            self._host_runs = self._launcher.host_runs
             self._carry_on_patiently()
         except (TrackerError, OSError) as error:
             return self._given_up(error)

@@ -22,12 +22,20 @@ def storable_point(point: SweepPoint) -> SweepPoint:
     """For a run whose scripts are installed, and so need no secret again."""
     settings = point.settings
     commands = {name: getattr(settings, name) for name in ("command", "before", "stop", "after")}
-    hidden = redact_params({**commands, "tracers": settings.tracers, "env": settings.env})
+    tables = {"tracers": settings.tracers, "env": settings.env, "slurm": settings.slurm}
+    hidden = redact_params(commands | tables)
     changes = {
         "params": redact_params(point.params),
         "settings": settings.model_copy(update=hidden),
     }
     return point.model_copy(update=changes)
+
+
+def restore_secrets(saved: SweepPoint, current: SweepPoint) -> None:
+    """Fill a stored point in from the spec's with the same key. Further jobs get its [slurm]."""
+    saved.params, saved.settings.env = current.params, current.settings.env
+    if saved.settings.slurm is not None:
+        saved.settings.slurm = current.settings.slurm
 
 
 def _hidden_texts(value: Any, redacted: Any) -> Iterator[str]:

@@ -68,13 +68,15 @@ class QueueRow(NamedTuple):
 
 
 class Controller:
-    """Methods give None or False while Slurm does not answer, and may be called again at once."""
+    """While Slurm does not answer, methods give None. They may be called again at once."""
 
     def __init__(self, machine: Machine, setup: str) -> None:
         self.machine, self._setup = machine, setup
         self._lock, self._connections = Lock(), Semaphore(_CONNECTIONS)
         self._rows: dict[str, QueueRow] = {}
+        # Of the sweep's own jobs. None for one that Slurm has forgotten.
         self._states: dict[str, str | None] = {}
+        self._cancelled: set[str] = set()
         self._changed_at = time.monotonic()
         self._listed_at = self._list_after = self._submit_after = self._cancel_after = 0.0
         self._trouble: str | None = None
@@ -119,32 +121,39 @@ class Controller:
             if answer is None:
                 self._submit_after = time.monotonic() + 5 * SHORTEST_PAUSE_S
                 return None
+            if not (job := re.search(r"^job (\d+)$", answer, re.MULTILINE)):
+                raise RefusedError(f"sbatch gave no job id on {self.machine.name}. Try it by hand.")
+            self._states[job[1]] = "PENDING"
             self._note_change()
-        if not (job := re.search(r"^job (\d+)$", answer, re.MULTILINE)):
-            raise RefusedError(f"sbatch gave no job id on {self.machine.name}. Try it by hand.")
-        return job[1]
+            return job[1]
 
     def listing(self, job_id: str, since: float) -> dict[str, QueueRow] | None:
         """The user's jobs, if they were listed after `since`. One call serves all runs."""
         with self._lock:
-            self._states.setdefault(job_id, None)
+            self._states.setdefault(job_id, "PENDING")
             if (now := time.monotonic()) >= self._list_after:
                 self._list(now)
                 pause_s = min(max((now - self._changed_at) / 10, SHORTEST_PAUSE_S), LONGEST_PAUSE_S)
                 self._list_after = time.monotonic() + pause_s
             return self._rows if self._listed_at > since else None
 
-    def cancel(self, job_id: str) -> bool:
+    def cancel(self, job_id: str) -> None:
+        """Cancel this job with all the sweep's others, the queued first lest they start."""
         with self._lock:
-            if time.monotonic() < self._cancel_after:
-                return False
+            if job_id in self._cancelled or time.monotonic() < self._cancel_after:
+                return
+            others = {job for job, state in self._states.items() if state and state not in _ENDED}
+            jobs = sorted((others | {job_id}) - self._cancelled)
+            scancel = shlex.join(["scancel", "--quiet", *jobs])
             try:
-                is_done = self._run(f"scancel --quiet {job_id}") is not None
+                answer = self._run(f"{scancel} --state=PENDING 2>/dev/null; {scancel}")
             except OSError as error:
-                is_done = bool(self._no_answer(error))
-            self._cancel_after = 0 if is_done else time.monotonic() + SHORTEST_PAUSE_S
+                answer = self._no_answer(error)
+            if answer is None:
+                self._cancel_after = time.monotonic() + SHORTEST_PAUSE_S
+                return
+            self._cancelled.update(jobs)
             self._note_change()
-            return is_done
 
     def _list(self, now: float) -> None:
         try:

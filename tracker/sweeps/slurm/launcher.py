@@ -57,7 +57,7 @@ class SlurmLauncher(Launcher):
             state, (state.point.settings.slurm or {}).get("setup", "")
         )
         self._submitted_at = time.monotonic()
-        self._wants_cancel = self._is_cancelled = False
+        self._wants_cancel = False
         self._last_seen: str | None = None
         # Known while the job that follows a time limit is still to be submitted.
         self._timed_out: list[SlurmAttempt] | None = None
@@ -85,12 +85,7 @@ class SlurmLauncher(Launcher):
             return None
         attempts = self._timed_out or self._attempts()
         may_follow = len(self._state.jobs) <= self._login_run.options.resubmit
-        if (
-            attempts
-            and attempts[-1].row.state == "TIMEOUT"
-            and may_follow
-            and not self._wants_cancel
-        ):
+        if may_follow and not self._wants_cancel and self._final_state(attempts) == "TIMEOUT":
             try:
                 self._timed_out = None if self._submit_next() else attempts
             except RefusedError as error:
@@ -115,8 +110,8 @@ class SlurmLauncher(Launcher):
         return True
 
     def _has_ended(self, job_id: str) -> bool:
-        if self._wants_cancel and not self._is_cancelled:
-            self._is_cancelled = self._controller.cancel(job_id)
+        if self._wants_cancel:
+            self._controller.cancel(job_id)
         listing = self._controller.listing(job_id, self._submitted_at)
         if listing is None:
             return False
@@ -135,16 +130,22 @@ class SlurmLauncher(Launcher):
         with self.connected():
             return read_attempts(self._login_run, last_rows)
 
-    def _ending(self, attempts: list[SlurmAttempt], note: str | None = None) -> Ending:
+    def _final_state(self, attempts: list[SlurmAttempt]) -> str | None:
+        """How the latest job ended. None if Slurm has forgotten it and it never ran."""
         job_id, last_row = list(self._state.jobs.items())[-1]
+        if last_row:
+            return QueueRow(*last_row).state
+        return attempts[-1].row.state if attempts and attempts[-1].row.job_id == job_id else None
+
+    def _ending(self, attempts: list[SlurmAttempt], note: str | None = None) -> Ending:
+        job_id, state = list(self._state.jobs)[-1], self._final_state(attempts)
         last = attempts[-1] if attempts else None
-        state = QueueRow(*last_row).state if last_row else last and last.row.state
         if state in _NOTES:
             note = note or f"Slurm job {job_id} {_NOTES[state]}."
-        elif not (last and last.reports):
+        elif not (state and last and last.reports):
             note = (
-                f"Slurm job {job_id} ended without starting the run. Check that `scratch` "
-                f"({self._login_run.folder}) is on a disk that its nodes share."
+                f"Slurm job {job_id} ended without starting the run. Unless it was cancelled, "
+                f"check that `scratch` ({self._login_run.folder}) is on a disk that nodes share."
             )
         elif state == "FAILED" and not any(r.mishap for r in last.reports.values()):
             note = f"Slurm job {job_id} failed. See slurm-{job_id}.out among the run's files."
