@@ -225,13 +225,24 @@ def test_a_trainer_that_nobody_described(tmp_path, line):
 
 
 @pytest.mark.parametrize(
-    "line", ["Epoch [{}/3], Step [{}/200], Loss: 0.5", "Epoch: [{}][{}/200]\tLoss 0.5 (0.6)"]
+    "line",
+    [
+        "Epoch [{}/3], Step [{}/200], Loss: 0.5",
+        "Epoch: [{}]  [{}/200]\tLoss 0.5 (0.6)",
+        "| epoch {} | {}/ 200 batches | Loss 0.5",
+    ],
 )
 def test_steps_that_start_again_in_each_epoch(tmp_path, line):
     text = "".join(line.format(epoch, n) + "\n" for epoch in (1, 2) for n in (100, 200))
     (run,) = read_text(tmp_path, text)
     assert [step for step, _ in series(run, "Loss")] == [100, 200, 300, 400]
     assert run.facts.status != "finished"
+
+
+@pytest.mark.parametrize(("times", "lengths"), [((4, 6, 9), [4, 2, 3]), ((30, 31, 32), [])])
+def test_an_elapsed_time_counts_only_if_it_builds_up(tmp_path, times, lengths):
+    text = "".join(f"iter {8 * n} step {n} loss 2.5 elapsed {s}s\n" for n, s in enumerate(times, 1))
+    assert steps(read_text(tmp_path, text)[0]) == list(enumerate(lengths, 1))
 
 
 def test_a_log_of_epochs_alone(tmp_path):

@@ -11,6 +11,7 @@ from tracker.readers.logs.console.pairs import OBJECT_START, Pair, pairs_in
 from tracker.readers.logs.console.stamps import stamp_in
 from tracker.readers.logs.console.statements import EVALUATION, counters_in, of_split
 from tracker.readers.logs.console.step_lines import StepLines
+from tracker.readers.logs.console.step_timer import Reports
 from tracker.readers.logs.run import LogRun, emptied
 
 _COUNT = r"\d+(?:,\d{3})*+(?![\w.]\d|[a-z%])"
@@ -22,7 +23,8 @@ STEP = re.compile(
     re.I,
 )
 BATCH = re.compile(
-    rf"(?:(?<![\w./-])batch{_TO_COUNT}|(?<=\d\]) ?\[ *)(?P<step>{_COUNT})"
+    rf"(?:(?<![\w./-])batch{_TO_COUNT}|(?<=\d\]) *\[ *|\| +(?=\d+/ *\d+ batches))"
+    rf"(?P<step>{_COUNT})"
     rf"(?: ?/ *(?P<planned>{_COUNT}))?",
     re.I,
 )
@@ -52,7 +54,7 @@ ANY_TRAINER = Description(
             for stem in ("step_time", "step-time", "iter_time", "time_per_step", "time/step", "dt")
             for unit in ("", "_s", "_ms", "(s)", "(ms)", "_(s)", "_(ms)")
         ],
-        "elapsed": ["elapsed", "elapsed_s", "total_time"],
+        "elapsed": ["elapsed", "elapsed_s", "elapsed_time", "total_time", "train_time", "wall"],
         "samples": ["consumed_samples", "samples_seen"],
         "tokens": ["consumed_tokens", "tokens_seen", "total_tokens", "num_input_tokens_seen"],
         "tokens_per_gpu_s": ["tokens_per_sec_per_gpu", "tokens/s/gpu", "Tokens/s/device"],
@@ -88,7 +90,9 @@ class AnyTrainer(StepLines):
     def statement_in(self, line: Line) -> Statement | None:
         text = line.as_printed
         epoch = EPOCH.search(text, line.start)
-        step = STEP.search(text, line.start) or (epoch and BATCH.search(text, epoch.end()))
+        # Beside a step, an iteration is a microbatch.
+        counts = sorted(STEP.finditer(text, line.start), key=lambda f: "step" not in f[0].lower())
+        step = counts[0] if counts else epoch and BATCH.search(text, epoch.end())
         counted = [found for found in (step, epoch) if found]
         # The values in a progress bar lag behind its count.
         if not counted or "%|" in text:
@@ -130,6 +134,11 @@ class AnyTrainer(StepLines):
             if before:
                 counters["batch"][own], counters["batches"][own] = step[own], planned[own]
                 step[own] += before
+
+    def correct_first_reports(self, launch: Launch, reports: Reports) -> None:
+        """An `elapsed` that does not build up is the length of something, and no running total."""
+        first, second = [*reports.elapsed_s[:2], 0][:2]
+        launch.timer.ignores_elapsed = not bool(second >= 1.2 * first)
 
     def _note_epoch(self, epoch: int, steps: list[float], length: float) -> None:
         if str(epoch) not in self._steps_before:

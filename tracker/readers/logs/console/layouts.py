@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from tracker.readers.logs.columns import Column
 from tracker.readers.logs.console.blocks import Block, Line, Shape
@@ -23,6 +23,9 @@ class Statement(NamedTuple):
     pairs: Sequence[Pair]
     # Text beside the pairs' own names that went into them.
     name_spans: Sequence[Span] = ()
+
+
+ReadLine: TypeAlias = Callable[[Line], Statement | None]
 
 
 class Series(NamedTuple):
@@ -75,16 +78,16 @@ class Layouts:
 
     MOST_REMEMBERED = 20_000
 
-    def __init__(self, statement_in: Callable[[Line], Statement | None]) -> None:
-        self._statement_in = statement_in
+    def __init__(self) -> None:
         self._known: dict[bytes, _Layout | None] = {}
 
-    def columns(self, block: Block, shapes: Sequence[Shape]) -> Columns | None:
+    def columns(self, block: Block, shapes: Sequence[Shape], read: ReadLine) -> Columns | None:
+        """`read` is not kept, since a cycle with its owner would hold on to each piece's rows."""
         import numpy as np
 
         if len(self._known) > self.MOST_REMEMBERED:
             self._known.clear()
-        groups = [group for shape in shapes for group in self._groups(block, shape)]
+        groups = [group for shape in shapes for group in self._groups(block, shape, read)]
         if not groups:
             return None
         is_step = np.zeros(len(block), bool)
@@ -102,12 +105,14 @@ class Layouts:
                     pieces[name].append(Series(rows, number.values(block, rows)))
         return Columns(is_step, counters, {name: _joined(each) for name, each in pieces.items()})
 
-    def _groups(self, block: Block, shape: Shape) -> Iterator[tuple[_Layout, Column]]:
+    def _groups(
+        self, block: Block, shape: Shape, read: ReadLine
+    ) -> Iterator[tuple[_Layout, Column]]:
         import numpy as np
 
         key = block.shapes[shape]
         if key not in self._known:
-            self._known[key] = self._layout(block, block.example(shape))
+            self._known[key] = self._layout(block, block.example(shape), read)
         if not (layout := self._known[key]):
             return
         rows = block.rows_of(shape)
@@ -117,15 +122,15 @@ class Layouts:
             yield layout, rows[fits]
             if not len(rows := rows[~fits]):
                 return
-            layout = self._layout(block, block.line(rows[0]))
+            layout = self._layout(block, block.line(rows[0]), read)
         if layout:
             yield layout, rows
 
-    def _layout(self, block: Block, line: Line) -> _Layout | None:
+    def _layout(self, block: Block, line: Line, read: ReadLine) -> _Layout | None:
         import numpy as np
 
         row = line.number - block.first_line
-        if not (statement := self._statement_in(line)):
+        if not (statement := read(line)):
             return None
 
         def numbers(quantities: Mapping[str, Quantity]) -> dict[str, _Number]:

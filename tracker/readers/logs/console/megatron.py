@@ -26,9 +26,9 @@ from tracker.readers.logs.values import (
 )
 
 ITERATION = re.compile(r"iteration\s+(?P<step>\d{1,12})\s*/\s*(?P<planned>\d{1,12})\s*(?=\|)")
-# Another rank's output can follow the number without a break.
+# Another rank's output can follow the number without a break, and Primus adds `/mean`.
 FIELD = re.compile(
-    rf"(?:(?=samples/sec:)|\|)(?P<name>[^|]+?):\s*(?P<value>{NUMBER})(?=\s*\||[\[\s]\S|\s*$)"
+    rf"(?:(?=samples/sec:)|\|)(?P<name>[^|]+?):\s*(?P<value>{NUMBER})(?=\s*\||[\[\s/]\S|\s*$)"
 )
 VALIDATION = re.compile(
     r"\b(?:validation|test)(?:-(?P<set>\S+))? (?:loss|results) at "
@@ -72,7 +72,11 @@ MEGATRON = Description(
         "tokens": ["consumed_tokens"],
         "batch_size": ["global_batch_size", "train_batch_size"],
         "sequence_length": ["seq_length"],
-        "tokens_per_gpu_s": ["tokens_per_gpu_per_second_tgs", "tokens_sec_gpu"],
+        "tokens_per_gpu_s": [
+            "tokens_per_gpu_per_second_tgs",
+            "tokens_sec_gpu",
+            "tokens_per_gpu_tokens_s_gpu",
+        ],
         "gpus": ["world_size"],
     },
 )

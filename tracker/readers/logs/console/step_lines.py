@@ -52,7 +52,7 @@ class StepLines:
         self.launches = [self._new_launch()]
         # What has been said since the last step. It belongs to the launch that steps next.
         self.setup = Setup()
-        self._layouts = Layouts(self.statement_in)
+        self._layouts = Layouts()
         self._meanings: dict[str, Meaning] = {
             name: meaning for meaning in MEANINGS for name in description.fields.get(meaning, ())
         }
@@ -98,7 +98,7 @@ class StepLines:
         shapes = self.shapes_in(block)
         if not shapes and not endings:
             return
-        columns = self._layouts.columns(block, shapes)
+        columns = self._layouts.columns(block, shapes, self.statement_in)
         is_dated = np.isin(stamps.kind, (Kind.LOCAL, Kind.UTC))
         is_dated |= (stamps.kind == Kind.YEAR_LAST) & self.description.month_first
         at = np.where(is_dated, stamps.at, np.nan)

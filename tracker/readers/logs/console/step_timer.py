@@ -39,6 +39,7 @@ class StepTimer:
     """Its fields are what a bookmark keeps. Moments are in microseconds."""
 
     times_one_step: bool = False
+    ignores_elapsed: bool = False
     first_step: int = 1
     # Of the latest report, or of the start of training before there is one.
     step: int = 0
@@ -98,7 +99,7 @@ class StepTimer:
         by_clock = np.where(by_clock < -DAY_US / 2, by_clock + DAY_US, by_clock) / US_PER_S
         self.by_clock_us += float(np.nansum(np.round(_sound(by_clock) * US_PER_S)))
         last = _sound(reports.step_s)
-        for seconds in (by_total, by_date, by_clock):
+        for seconds in (by_total, by_date, by_clock)[self.ignores_elapsed :]:
             last = np.where(np.isnan(last), _sound(seconds) / covered.clip(1), last)
 
         usual = last = last.round(9)
