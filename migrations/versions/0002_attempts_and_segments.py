@@ -144,6 +144,7 @@ def _describe_sources() -> None:
     _create(
         "deletions",
         {"deleted_run_id": TEXT},
+        deleted_ns=INT,
         place=TEXT,
         content=TEXT,
         part=INT,

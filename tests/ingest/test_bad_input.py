@@ -8,7 +8,7 @@ from tests.samples import epoch_log, pipeline_trace, written
 from tracker import limits
 from tracker.errors import BadFileError
 from tracker.ingest import staging
-from tracker.readers import SourceFile
+from tracker.readers import SourceFile, all_readers
 
 
 def damaged_gzip(path):
@@ -115,3 +115,49 @@ def test_each_limit_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "DOCUMENT_BYTES", 100_000)
     with pytest.raises(BadFileError, match="expands past"):
         list(source(gzip.compress(b"x\n" * 2_000_000)).lines())
+
+
+PLUGIN = """
+from tracker.readers import Reader, Reading
+{first_line}
+READER = Reader(
+    "mine",
+    lambda source: source.head_text.split()[9] == "MINE",
+    lambda source: [Reading("log", tables={{"metrics": [{row}]}})],
+)
+"""
+
+
+@pytest.mark.parametrize(
+    ("first_line", "row", "message"),
+    [
+        ("import not_installed", "", "cannot be loaded"),
+        ("", "dict(name='loss', vaule=1.0)", "unknown column, 'vaule'. Did you mean 'value'?"),
+        ("", "dict(name='loss', step='first')", "the value 'first' for its column 'step'"),
+        ("", "dict(value=1.0)", "the value None for its column 'name'"),
+    ],
+)
+def test_a_faulty_reader_fails_only_its_own_files(
+    cli, ask, tmp_path, monkeypatch, request, first_line, row, message
+):
+    module = f"reader_{abs(hash(message))}"
+    written(tmp_path / f"site/{module}.py", PLUGIN.format(first_line=first_line, row=row))
+    written(tmp_path / "site/mine-1.dist-info/METADATA", "Name: mine\nVersion: 1\n")
+    written(
+        tmp_path / "site/mine-1.dist-info/entry_points.txt",
+        f"[tracker.readers]\nmine = {module}:READER\n",
+    )
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    all_readers.cache_clear()
+    request.addfinalizer(all_readers.cache_clear)
+    written(tmp_path / "in/own.dat", "MINE " * 10)
+    written(tmp_path / "in/good.txt", "Batch size: 4\nEpoch 1: 0:01:00\n")
+
+    assert message in cli("ingest", tmp_path / "in").stderr
+    assert ask("select run from runs") == [("good",)]
+
+
+def test_a_folder_that_gives_no_run_names_what_was_skipped(cli, tmp_path):
+    said = cli("ingest", written(tmp_path / "in/job.out", "hello\n").parent).stderr
+    assert "No run was found" in said
+    assert "job.out" in said

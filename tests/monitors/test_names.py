@@ -10,7 +10,7 @@ from tracker.ingest.name_params import params_from_name
         ("UNET_2GPU_batch4_1workers", 2, 4, 1),
         ("DLRM_8g2kb0w", 8, 2048, 0),
         ("DLRM_4g65kb", 4, 65536, None),
-        ("BERT_8gpu_4b", 8, 4, None),
+        ("llama_8gpu_70b", 8, None, None),
         ("8GPU_b6", 8, 6, None),
         ("resnet-4gpus-bs128-workers8", 4, 128, 8),
         ("ta_1gpu_Original_16GB_20220830163442", 1, None, None),

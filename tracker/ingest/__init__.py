@@ -3,11 +3,11 @@
 files, staging   find it, keep a copy, and read what is new in it
 run_files        the launch that each of its readings describes
 matching         is it unchanged, moved, grown or replaced?
-grouping         which run is it part of?
+grouping, plans  which run is it part of?
 attempts         which attempt of that run?
 assembly         the run's facts and tables, on one clock
 building         write the run
 
-`pipeline` drives these for `tracker ingest`, `journals` for scripts, and `rebuilding` for
+`pipeline` and `commit` drive these for `tracker ingest`, `journals` for scripts, and `rebuilding` for
 `tracker reingest` and `tracker merge`.
 """

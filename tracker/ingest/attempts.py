@@ -177,6 +177,10 @@ def _describe(attempt: Attempt) -> None:
     stopped = sorted((each for each in readings if each.cause), key=lambda r: r.cause == "error")
     if stopped:
         attempt.cause, attempt.message = stopped[0].cause, stopped[0].message
+        # A table that reached its last row does not know that the job was then killed.
+        first_to_know = next(r for r in readings if r.cause or r.facts.status == "finished")
+        if attempt.status == "finished" and first_to_know.cause:
+            attempt.status = first_to_know.facts.status
     timed = [reading for reading in readings if reading.is_official][:1] or readings
     starts = [(_start_of(reading), reading.facts.duration_s) for reading in timed]
     dated = [(start, start + round((s or 0) * NS_PER_S)) for start, s in starts if start]

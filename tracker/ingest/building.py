@@ -111,17 +111,18 @@ class RunBuilder:
         self._released.update(hashes)
 
     def load_scheduled(
-        self, runs: Mapping[str, Iterable[RunFile]], news: Sequence[Reading] = ()
+        self, runs: Iterable[list[RunFile]], news: stored.Records | None = None
     ) -> None:
-        """Fetch the scheduler's records for runs that are about to be built, by their ids."""
-        holders = defaultdict(set)
-        for run_id, files in runs.items():
-            for job_id in {file.metadata.job_id for file in files if file.metadata} - {None}:
-                holders[job_id or ""].add(run_id)
-        for job_id, run_id in stored.runs_of_jobs(self.store, list(holders)):
-            holders[job_id].update({run_id} - runs.keys())
-        records = stored.scheduler_records(self.store, list(holders))
-        records |= {(each.job_id or "", each.first_ns or 0): reading.to_json(each) for each in news}
+        """Fetch the scheduler's records for the files of runs that are about to be built."""
+        holders: dict[str, set[object]] = defaultdict(set)
+        rebuilt = set()
+        for place, files in enumerate(runs):
+            rebuilt |= {file.run_id for file in files}
+            for file in (file for file in files if file.metadata and file.about.job_id):
+                holders[file.about.job_id or ""].add(place)
+        records = stored.scheduler_records(self.store, list(holders)) | (news or {})
+        for job_id, run_id in stored.runs_of_jobs(self.store, list(holders) if records else []):
+            holders[job_id] |= {run_id} - rebuilt
         self.scheduled = defaultdict(list)
         for (job_id, _), saved in records.items():
             # A job's times are not those of each of several runs in it.
@@ -166,22 +167,31 @@ class RunFiles:
     origins: Mapping[Path, str] = field(default_factory=dict)
     # The names of those whose writers are alive, which the files cannot say.
     running: frozenset[str] = frozenset()
+    # When their writer started. A launch after a deletion starts the run afresh.
+    started_ns: int = 0
 
 
 def add_files(store: Store, runs: Sequence[RunFiles]) -> IngestSummary:
     """Store these runs, each with its earlier files too, in one transaction."""
     with store.staging() as folder, store.ingest_lock():
         builder = RunBuilder(store, StagingArea(folder, store.settings(), store.layout))
-        now_called = stored.current_ids(store, [run.record.run_id for run in runs])
-        runs = [run for run in runs if now_called[run.record.run_id]]
+        deleted = stored.deleted_at(store)
+        runs = [run for run in runs if run.started_ns > deleted.get(run.record.run_id, -1)]
+        now_called = stored.merged_into(store, [run.record.run_id for run in runs])
         earlier = stored.runs_by_id(store, [now_called[run.record.run_id] for run in runs])
         files = {run_id: run.files for run_id, run in earlier.items()}
         for run, added in zip(runs, _staged(runs, now_called, files, builder), strict=True):
             run_id = now_called[run.record.run_id]
-            files[run_id] = [f for f in files.get(run_id, []) if f.name not in run.files] + added
-        builder.load_scheduled(files)
+            gone = {*run.files, *(file.path for file in added)}
+            files[run_id] = [
+                f for f in files.get(run_id, []) if gone.isdisjoint((f.name, f.path))
+            ] + added
+        builder.load_scheduled(files.values())
         records = []
-        for run_id, run in {now_called[run.record.run_id]: run for run in runs}.items():
+        firsts: dict[str, RunFiles] = {}
+        for run in runs:
+            firsts.setdefault(now_called[run.record.run_id], run)
+        for run_id, run in firsts.items():
             options = earlier[run_id].options if run_id in earlier else {}
             options |= {"timezone": run.timezone} if run.timezone else {}
             record = replace(
@@ -218,9 +228,10 @@ def _staged(
         held = defaultdict(list)
         for file in earlier.get(now_called[run.record.run_id], []):
             held[file.name].append(file)
+            held[file.path].append(file)
         for name, location in run.files.items():
             found = FoundFile(run.origins.get(location) or shown(location), location)
-            own = sorted(held[name], key=lambda file: file.index)
+            own = sorted(held[name] or held[found.path], key=lambda file: file.index)
             waiting[place, name] = StagedFile(found, own, is_trusted=name in run.running)
     to_read = [key for key in waiting if not is_artifact(key[1])]
     read = stage_here(in_batches([waiting[key] for key in to_read]), builder.area)

@@ -22,8 +22,6 @@ from tracker.records import Row, as_dicts
 
 # A local time below this has no date: it counts from the midnight before the file's first row.
 _UNDATED_NS = 365 * DAY_NS
-# Logs whose first steps differ by more are of different launches.
-_STEPS_APART = 10
 _ADVICE = "Give --timezone to set it."
 _STRAY = "Check that they belong to it."
 
@@ -101,6 +99,17 @@ def _is_local_log(reading: Reading, stretch: Stretch) -> bool:
     return is_log and reading.clock == "local" and stretch.first_ns >= _UNDATED_NS
 
 
+def _likeness(one: Reading, other: Reading) -> float | None:
+    """The share of their steps that two logs have in common, and 1 more if they start alike."""
+    steps = (one.first_step, one.last_step, other.first_step, other.last_step)
+    if None in steps:
+        return None
+    first, last, its_first, its_last = (step or 0 for step in steps)
+    shared = min(last, its_last) - max(first, its_first) + 1
+    either = max(last, its_last) - min(first, its_first) + 1
+    return shared / max(either, 1) + (first == its_first or max(first, its_first) <= 1)
+
+
 def _turn(reading: Reading, stretch: Stretch) -> tuple[bool, bool, bool, int]:
     """The files that say most about the clock go first."""
     undated = stretch.first_ns < _UNDATED_NS
@@ -133,15 +142,21 @@ class _RunClock:
 
     def place_logs(self, logs: list[tuple[Reading, Stretch]], every: list[Reading]) -> None:
         """The launches of a job share a zone, which only a record of one of them can give away."""
-        edges = [edge for _, stretch in logs for edge in stretch]
-        local = {reading.first_step for reading, _ in logs}
-        in_utc = {each.first_step for each in every if (each.role, each.clock) == ("log", "utc")}
-        starts = [abs(a - b) for a in local for b in in_utc if a is not None and b is not None]
-        if starts and min(starts) > _STEPS_APART:
-            zone = self.given or UTC
-            self.zones.insert(0, zone)
-        else:
+        in_utc = [
+            (each, its)
+            for each in every
+            if (each.role, each.clock) == ("log", "utc") and (its := _stretch(each))
+        ]
+        pairs = [(_likeness(a, b), own, its) for a, own in logs for b, its in in_utc]
+        told = [(likeness, own, its) for likeness, own, its in pairs if likeness is not None]
+        if not told:
+            edges = [edge for _, stretch in logs for edge in stretch]
             zone = self._zone_of(logs[0][0], Stretch(min(edges), max(edges)))
+        elif (best := max(told))[0] >= 0.5:
+            whole, self.anchor = self.anchor, best[2]
+            zone, self.anchor = self._zone_of(logs[0][0], best[1]), whole
+        else:
+            self.zones.insert(0, zone := self.given or UTC)
         for reading, stretch in logs:
             convert_to_utc(reading, zone, stretch)
             self.anchor_on(reading)
@@ -195,7 +210,7 @@ class _RunClock:
         elif self.given:
             zone = self._check_given(self.given, local, self.anchor)
         elif reading.role == "monitor" or not self.zones:
-            zone = self._infer(local, self.anchor)
+            zone = self._infer(local, self.anchor, reading.role != "monitor")
         else:
             zone = self.zones[0]
         self.zones.insert(0, zone)
@@ -213,7 +228,7 @@ class _RunClock:
         self.notes.append(f"In {given} some files do not overlap the rest of the run. {advice}")
         return given
 
-    def _infer(self, local: Stretch, anchor: Stretch) -> tzinfo:
+    def _infer(self, local: Stretch, anchor: Stretch, is_log: bool) -> tzinfo:
         """A zone that another file of the run has is kept, unless the evidence is plain."""
         inferred = infer_offset(local, anchor)
         is_plain = inferred is not None and local.shifted(-inferred.offset_ns).matches(anchor)
@@ -227,7 +242,8 @@ class _RunClock:
             return zone
         zone = fixed_zone(inferred.offset_ns)
         doubt = "" if inferred.certain else f" Other zones fit as well. {_ADVICE}"
-        self.notes.append(f"Inferred the time zone {zone} from a neighbouring log.{doubt}")
+        if inferred.offset_ns or doubt or not is_log:
+            self.notes.append(f"Inferred the time zone {zone} from a neighbouring log.{doubt}")
         return zone
 
 

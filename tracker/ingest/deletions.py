@@ -1,23 +1,27 @@
-"""Keeping scheduled ingestion from bringing deleted runs back, by hashes that hold none of their text."""
+"""Keeping scheduled ingestion from bringing deleted runs back, by hashes that hold no text."""
 
 import json
 from collections import defaultdict
 from contextlib import suppress
 
-from tracker.ingest.matching import digest
-from tracker.ingest.run_files import RunFile, opening
+from tracker.ingest.matching import Matches, digest
+from tracker.ingest.plans import RunPlan
+from tracker.ingest.run_files import RunFile, begins_with
 from tracker.ingest.staging import StagedFile
 from tracker.records import Row
-from tracker.series import Series
 from tracker.store import Store, kept
 
 
 class Deletions:
     """Knows a deleted run's files when moved or grown. Another job's at that path is welcome."""
 
-    def __init__(self, store: Store, experiment: str) -> None:
-        rows = store.rows("from store.deletions where place is not null") if store.exists() else []
+    def __init__(
+        self, store: Store, experiment: str, staged: list[StagedFile] | None = None
+    ) -> None:
         self._experiment = experiment
+        self._staged = {file.file.path: file for file in staged or [] if file.found}
+        is_needed = store.exists() and (staged is None or self._staged)
+        rows = store.rows("from store.deletions where place is not null") if is_needed else []
         self._contents = {(row["content"], row["part"]) for row in rows}
         self._at_place = defaultdict(list)
         for row in rows:
@@ -26,28 +30,41 @@ class Deletions:
     def at(self, path: str) -> list[Row]:
         return self._at_place.get(digest(self._experiment, path), []) if self._at_place else []
 
-    def covers(self, file: RunFile, found: StagedFile) -> bool:
+    def bring_back(self, matches: Matches, edition: str) -> None:
+        """Add the deleted runs of files whose other runs are stored."""
+        for path, file in self._staged.items():
+            held = {each.index for each in matches.at_path[path]}
+            if gone := {row["part"] for row in self.at(path)} - held:
+                back = [each for each in file.run_files(edition) if each.index in gone]
+                matches.at_path[path] += back
+                matches.files += back
+
+    def remove_from(self, plan: RunPlan) -> bool:
+        """Take deleted files out. True if the plan goes too, as a deleted job's late files do."""
+        deleted = [file for file in plan.files if not file.run_id and self._covers(file)]
+        plan.files = [file for file in plan.files if file not in deleted]
+        is_empty = all(file.role == "context" for file in plan.files)
+        return not plan.runs and (is_empty or any(file.role != "monitor" for file in deleted))
+
+    def _covers(self, file: RunFile) -> bool:
         if file.role == "context":
             return False  # a folder's configuration serves the next job too
-        if (
-            digest(self._experiment, file.file_name, file.copy.sha256),
-            file.index,
-        ) in self._contents:
-            return True
-        return any(
-            row["part"] == file.index and _has_grown(row, file, found) for row in self.at(file.path)
+        content = digest(self._experiment, file.file_name, file.copy.sha256)
+        earlier = [row for row in self.at(file.path) if row["part"] == file.index]
+        return (content, file.index) in self._contents or any(
+            self._grew(row, file) for row in earlier
         )
 
-
-def _has_grown(deleted: Row, file: RunFile, found: StagedFile) -> bool:
-    """The old copy is gone, so a file that is written out whole is known by how it begins."""
-    assert file.reading
-    if file.about.is_dated and deleted["first_ns"]:
-        return bool(deleted["first_ns"] == file.about.first_ns)
-    if begins := json.loads(deleted["opening"] or "null"):
-        is_long = any(isinstance(rows, Series) for rows in file.reading.tables.values())
-        if begins == (file.about.opening if is_long else opening(file.reading, begins[0])):
+    def _grew(self, deleted: Row, file: RunFile) -> bool:
+        """The old copy is gone, so a file that is written out whole is known by how it begins."""
+        if file.about.is_dated and deleted["first_ns"]:
+            return bool(deleted["first_ns"] == file.about.first_ns)
+        if file.reading and begins_with(
+            file.reading, file.about, json.loads(deleted["opening"] or "null")
+        ):
             return True
-    with suppress(OSError):
-        return kept.starts_with(found.file.location, kept.Copy.of_source(deleted))
-    return False
+        with suppress(OSError):
+            return kept.starts_with(
+                self._staged[file.path].file.location, kept.Copy.of_source(deleted)
+            )
+        return False

@@ -57,6 +57,8 @@ class _Grouping:
             for file in own:
                 self._group_of[file] = group
                 group.keys |= _keys_of(file.metadata)
+                if file.metadata and file.about.run_key:
+                    group.reason = "id"
         # Once another job has written over its files, only a run's next attempt joins it.
         self._closed = {f.run_id for f in files if f.is_replaced} - {None}
         self._files = [file for file in files if file.role in ("log", "trace", "monitor")]

@@ -93,7 +93,7 @@ def _store_runs(store: Store, runs: list[list[_Writer]]) -> None:
     from tracker.ingest.building import add_files
 
     try:
-        if changed := [run for run in runs if any(writer.has_news for writer in run)]:
+        if changed := [writer for run in runs for writer in run if writer.has_news]:
             add_files(store, list(map(_run_files, changed)))
     except (ValueError, TypeError, OverflowError, duckdb.DataError) as error:
         # One damaged journal must not hold back the others.
@@ -112,20 +112,21 @@ def _store_runs(store: Store, runs: list[list[_Writer]]) -> None:
             share(writer.folder / RECEIPT)
 
 
-def _run_files(writers: list[_Writer]) -> "RunFiles":
+def _run_files(writer: _Writer) -> "RunFiles":
     from tracker.ingest.building import RunFiles
 
-    files = {}
-    for writer in writers:
-        if writer.has_news:
-            files[writer.journal.name] = writer.journal
-        kept = writer.receipt.get("artifacts", {})
-        for name, stamp in writer.artifacts.items():
-            if kept.get(name) != stamp:
-                files[name] = writer.folder / name
-    header = writers[0].header
-    record = RunRecord(header["experiment"], header["name"], "start_run", header["run_id"])
-    return RunFiles(record, files, running=frozenset(w.journal.name for w in writers if w.is_alive))
+    header, name, kept = writer.header, writer.journal.name, writer.receipt.get("artifacts", {})
+    files = {
+        own: writer.folder / own
+        for own, stamp in writer.artifacts.items()
+        if kept.get(own) != stamp
+    }
+    return RunFiles(
+        RunRecord(header["experiment"], header["name"], "start_run", header["run_id"]),
+        files | {name: writer.journal},
+        running=frozenset([name] if writer.is_alive else []),
+        started_ns=header["at"],
+    )
 
 
 def _warn_of_damage(path: Path, error: Exception) -> None:

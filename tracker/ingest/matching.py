@@ -15,10 +15,9 @@ from pathlib import Path
 
 from tracker.bulk import new_file
 from tracker.errors import TrackerError
-from tracker.ingest.run_files import RunFile, opening
+from tracker.ingest.run_files import RunFile, begins_with
 from tracker.ingest.staging import StagedFile, StagingArea, read_kept
 from tracker.readers import SourceFile
-from tracker.series import Series
 from tracker.store.kept import CHUNK_BYTES, Copy
 
 # What a JSON document ends with, each time that it is written out.
@@ -160,12 +159,10 @@ def _has_grown(file: StagedFile, version: list[RunFile], area: StagingArea) -> b
             begins = earlier.found[0].metadata.opening if earlier.found else None
     except (TrackerError, EOFError):
         return False
-    is_long = any(isinstance(rows, Series) for rows in new.reading.tables.values())
-    now = new.metadata.opening if is_long or not begins else opening(new.reading, begins[0])
     is_longer = (new.metadata.last_step or 0) >= (
         old.last_step or 0
     ) and file.copy.bytes >= first.copy.bytes
-    return begins is not None and begins == now and is_longer
+    return is_longer and begins_with(new.reading, new.metadata, begins)
 
 
 def _text_continues(old: Copy, new: Copy, area: StagingArea) -> bool:

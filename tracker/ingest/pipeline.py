@@ -107,8 +107,8 @@ def finish(
         files = found.unchanged + _up_to_date(
             store, staged + woken, area, options.experiment, woken
         )
-        commit = Commit(RunBuilder(store, area), options, files, scheduled=scheduled)
-        summary = commit.run()
+        commit = Commit(RunBuilder(store, area), options, files)
+        summary = commit.run(scheduled=scheduled)
     summary.failed |= {file.file.path: file.failure for file in asleep if file.failure}
     if not scheduled:
         explain_skipped(summary, [file.file.path for file in files if not file.found])

@@ -1,7 +1,5 @@
 """Building stored runs again from the kept copies of their files: `reingest` and `merge`."""
 
-import logging
-import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,13 +14,11 @@ from tracker.ingest.options import IngestOptions
 from tracker.ingest.run_files import RunFile
 from tracker.ingest.staging import StagedFile, StagingArea, read_kept
 from tracker.ingest.stored import StoredRun
-from tracker.ingest.summary import IngestSummary, report
+from tracker.ingest.summary import IngestSummary, report, suggest_merges
 from tracker.progress import progress
-from tracker.records import Facts, RunRecord
+from tracker.records import Facts
 from tracker.store import Store
 from tracker.store.refs import resolve_all
-
-log = logging.getLogger(__name__)
 
 # Bounds the memory that rebuilding a whole warehouse takes.
 RUNS_PER_TRANSACTION = 500
@@ -46,7 +42,7 @@ def reingest(store: Store, refs: Sequence[str]) -> IngestSummary:
             run_ids = list(filter(set(resolve_all(store, refs)).__contains__, run_ids))
         for start in range(0, len(run_ids), RUNS_PER_TRANSACTION):
             summary += _rebuild(store, run_ids[start : start + RUNS_PER_TRANSACTION])
-        _suggest_merges(list(stored.runs_by_id(store, run_ids).values()))
+        _suggest_merges(stored.runs_by_id(store, run_ids))
         if not refs:
             summary += _retry_failures(store)
     return summary
@@ -69,10 +65,10 @@ def merge(store: Store, refs: Sequence[str]) -> str:
         builder = RunBuilder(store, StagingArea(folder, store.settings(), store.layout))
         # Runs may share a context, or a file that was ingested twice.
         files = {(f.file_name, f.copy.pieces, f.index): f for run in runs[::-1] for f in run.files}
-        builder.load_scheduled(dict.fromkeys(run_ids, ()) | {first.run_id: files.values()})
+        builder.load_scheduled([list(files.values())])
         options = {name: value for run in runs[::-1] for name, value in run.options.items()}
         record = builder.build(
-            replace(_record_of(first), stated=Facts(grouped_by="user")),
+            replace(first.record(), stated=Facts(grouped_by="user")),
             files.values(),
             IngestOptions(first.experiment, **options),
         )
@@ -92,12 +88,12 @@ def _rebuild(store: Store, run_ids: list[str]) -> IngestSummary:
                 files[run.run_id] = _read_again(builder, run, last_parts)
             except _Unreadable as error:
                 summary.failed[error.args[0]] = f"{error.args[1]} Its run stays as it was."
-        builder.load_scheduled(files)
+        builder.load_scheduled(files.values())
         for run_id, own in files.items():
             run = runs[run_id]
             records.append(
                 builder.build(
-                    _record_of(run), own, IngestOptions(run.source_experiment, **run.options)
+                    run.record(), own, IngestOptions(run.source_experiment, **run.options)
                 )
             )
         builder.save(records)
@@ -138,23 +134,15 @@ def _read_again(builder: RunBuilder, run: StoredRun, last_parts: dict[str, int])
     return files
 
 
-def _record_of(run: StoredRun) -> RunRecord:
-    return RunRecord(run.experiment, run.name, run.made_by, run.run_id)
-
-
-def _suggest_merges(runs: list[StoredRun]) -> None:
-    by_id, by_experiment = {run.run_id: run for run in runs}, defaultdict(list)
-    for run in runs:
+def _suggest_merges(runs: dict[str, StoredRun]) -> None:
+    by_experiment, ages = defaultdict(list), {run_id: age for age, run_id in enumerate(runs)}
+    for run in runs.values():
         if run.made_by == "ingest" and run.grouped_by != "user":
             by_experiment[run.experiment] += run.files
-    for files in by_experiment.values():
-        for group in (group for group in group_files(files) if group.run_ids[1:]):
-            alike = [run for run_id, run in by_id.items() if run_id in group.run_ids]
-            log.warning(
-                "%s look like one job. To join them: tracker merge %s",
-                ", ".join(run.name for run in alike),
-                shlex.join(run.run_id[:12] for run in alike),
-            )
+    groups = [group.run_ids for files in by_experiment.values() for group in group_files(files)]
+    suggest_merges(
+        [{i: runs[i].name for i in sorted(ids, key=ages.__getitem__)} for ids in groups if ids[1:]]
+    )
 
 
 def _retry_failures(store: Store) -> IngestSummary:

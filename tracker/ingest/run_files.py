@@ -15,6 +15,7 @@ from typing import Any
 from tracker.ingest.folders import folder_of, job_folders
 from tracker.readers.reading import Clock, Reading, Role
 from tracker.records import Row, Status, as_dicts
+from tracker.series import Series
 from tracker.store.kept import Copy
 
 OPENING_ROWS = 200
@@ -55,6 +56,8 @@ class Metadata:
     duration_s: float | None = None
     host: str | None = None
     step_interval: int = 0
+    # It was resumed, but holds the metrics of the launches before it too, as a checkpoint does.
+    holds_history: bool = False
     first_epoch: float | None = None
     last_epoch: float | None = None
     # Checksums: of each parameter that names the job, and of all that launches of one job share.
@@ -78,7 +81,7 @@ class Metadata:
             "identity": {n: _checksum(v) for n, v in params.items() if _IDENTITY.fullmatch(n)}
             or None,
             "settings": _checksum(shared) if shared else None,
-            "opening": opening(reading, OPENING_ROWS),
+            "opening": _opening(reading, OPENING_ROWS),
         }
         progress = _progress(reading) if reading.role == "log" else {}
         return cls(**progress | derived | {k: v for k, v in copied.items() if v is not None})
@@ -208,7 +211,15 @@ class RunFile:
         return self.job_folders[0]
 
 
-def opening(reading: Reading, rows_at_most: int) -> list[int] | None:
+def begins_with(reading: Reading, about: Metadata, earlier: list[int] | None) -> bool:
+    """Whether a reading's first values are those that an earlier `opening` summed."""
+    is_long = any(isinstance(rows, Series) for rows in reading.tables.values())
+    return earlier is not None and earlier == (
+        about.opening if is_long else _opening(reading, earlier[0])
+    )
+
+
+def _opening(reading: Reading, rows_at_most: int) -> list[int] | None:
     """A checksum of a reading's first values, by which a rewritten file is known again."""
     for table, column in (
         ("metrics", "value"),
@@ -233,6 +244,7 @@ def _progress(reading: Reading) -> Row:
 
     steps, timed = logged("step"), _column(reading, "logged_steps", "step", 1)
     found["step_interval"] = steps[-1] - steps[-2] if steps[1:] else 0
+    found["holds_history"] = bool(steps[1:]) and steps[1] < (reading.first_step or 0)
     if leading and not timed and _EVALUATION.search(leading):
         return found
     if reading.automatic_steps is None and (firsts := timed + _start_of(steps)):

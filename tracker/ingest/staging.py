@@ -18,6 +18,7 @@ from tracker.ingest.reading import Described
 from tracker.ingest.run_files import RunFile
 from tracker.progress import progress
 from tracker.readers import SourceFile, all_readers, recognises
+from tracker.readers.reading import Role
 from tracker.readers.source import CUT_OFF
 from tracker.store import kept
 from tracker.store.kept import Copy
@@ -58,6 +59,13 @@ class StagedFile:
     @property
     def is_unchanged(self) -> bool:
         return bool(self.stored) and self.found is None and not self.failure
+
+    @property
+    def role(self) -> Role | None:
+        """None if it gives nothing."""
+        if self.is_unchanged:
+            return self.stored[0].role
+        return self.found[0].reading.role if self.found else None
 
     def run_files(self, edition: str) -> list[RunFile]:
         """One for each reading or, if there is none, one that is only kept."""

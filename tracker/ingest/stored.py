@@ -1,14 +1,21 @@
 """What the warehouse holds of earlier ingestion."""
 
 import json
-import posixpath
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
+from tracker.ingest.folders import folder_of, job_folders
+from tracker.ingest.options import IngestOptions
 from tracker.ingest.run_files import RunFile
-from tracker.records import Row
+from tracker.ingest.staging import StagedFile
+from tracker.records import Row, RunRecord
 from tracker.store import Store
+from tracker.store.connections import Connection, fetch_column
+from tracker.store.inserts import insert
+
+# A scheduler's readings as JSON, by job id and start.
+Records: TypeAlias = dict[tuple[str, int], str]
 
 _SOURCES = "select *, epoch_ns(added_at) as added_ns from store.sources"
 # Lists travel as JSON, which DuckDB takes far quicker than a long Python list.
@@ -39,6 +46,7 @@ _RELATED = f"""in (
       or $run in (run, options ->> 'run') and made_by = 'ingest'
     )
     or (is_ours or $experiment = 'default') and (outline ->> 'job_id') {_AMONG.format("$jobs")}
+  union all select unnest(from_json($ids, '["varchar"]'))
   union all
   -- A late rank may come from a folder beside its job's, but only a job that lacks one can take it.
   select run_id from own
@@ -60,25 +68,35 @@ class StoredRun:
     files: list[RunFile] = field(default_factory=list)
 
     @property
+    def is_fixed(self) -> bool:
+        """The user made it one run, or a release that did not know attempts."""
+        return self.grouped_by in ("user", None)
+
+    def record(self) -> RunRecord:
+        return RunRecord(self.experiment, self.name, self.made_by, self.run_id)
+
+    @property
     def options(self) -> Row:
         return dict(self.files[0].options) if self.files else {}
 
 
 def related_runs(
-    store: Store, experiment: str, paths: list[str], news: list[RunFile], name: str | None
+    store: Store, options: IngestOptions, staged: list[StagedFile], also: set[str | None]
 ) -> dict[str, StoredRun]:
-    """The runs that hold these paths, or that the new files may belong to. Oldest first."""
-    folders = {folder for file in news for folder in file.job_folders}
+    """The runs that hold these files, or that those just read may belong to. Oldest first."""
+    news = [(file, each.metadata) for file in staged for each in file.found or []]
+    places = {(folder_of(file.file.path, about.levels_up), about.host) for file, about in news}
     wanted = {
-        "paths": paths,
-        "hashes": {file.copy.sha256 for file in news},
-        "keys": {file.about.run_key for file in news},
-        "jobs": {file.about.job_id for file in news},
-        "folders": folders | {posixpath.dirname(file.path) for file in news},
-        "sizes": {file.about.world_size for file in news} - {1},
+        "paths": [file.file.path for file in staged],
+        "hashes": {file.copy and file.copy.sha256 for file, _ in news},
+        "keys": {about.run_key for _, about in news},
+        "jobs": {about.job_id for _, about in news},
+        "folders": {folder for place in places for folder in job_folders(*place)},
+        "sizes": {about.world_size for _, about in news} - {1},
+        "ids": also,
     }
     lists = {key: _listed(values) for key, values in wanted.items()}
-    return _runs(store, _RELATED, lists | {"experiment": experiment, "run": name})
+    return _runs(store, _RELATED, lists | {"experiment": options.experiment, "run": options.run})
 
 
 def runs_by_id(store: Store, run_ids: Iterable[str]) -> dict[str, StoredRun]:
@@ -101,19 +119,22 @@ def failed_files(store: Store) -> list[tuple[str, RunFile]]:
     return [(row["experiment"], RunFile.of_source(row)) for row in _rows(store, query, {})]
 
 
-def current_ids(store: Store, run_ids: list[str]) -> dict[str, str]:
-    """For each id, itself, or the run that it was merged into, or nothing if that was deleted."""
+def merged_into(store: Store, run_ids: list[str]) -> dict[str, str]:
+    """For each id, itself or the run that has absorbed it."""
     query = f"""
-        from (
-          select unnest(merged_ids::varchar[]) as id, run_id from store.runs
-          union all select deleted_run_id, '' from store.deletions
-        ) where id {_AMONG.format("$ids")}
+        from (select unnest(merged_ids::varchar[]) as id, run_id from store.runs)
+        where id {_AMONG.format("$ids")}
     """
     changed = {row["id"]: row["run_id"] for row in _rows(store, query, {"ids": _listed(run_ids)})}
     return {run_id: changed.get(run_id, run_id) for run_id in run_ids}
 
 
-def runs_of_jobs(store: Store, job_ids: list[str]) -> list[tuple[str, str]]:
+def deleted_at(store: Store) -> dict[str, int]:
+    query = "select deleted_run_id as id, max(deleted_ns) as ns from store.deletions group by all"
+    return {row["id"]: row["ns"] or 2**63 for row in _rows(store, query, {})}
+
+
+def runs_of_jobs(store: Store, job_ids: Iterable[str]) -> list[tuple[str, str]]:
     query = (
         f"select distinct job_id, run_id from store.attempts where job_id {_AMONG.format('$ids')}"
     )
@@ -121,7 +142,71 @@ def runs_of_jobs(store: Store, job_ids: list[str]) -> list[tuple[str, str]]:
     return [(row["job_id"], row["run_id"]) for row in rows]
 
 
-def scheduler_records(store: Store, job_ids: list[str]) -> dict[tuple[str, int], str]:
+def runs_with_new_records(store: Store, records: Records) -> set[str]:
+    known = scheduler_records(store, [job_id for job_id, _ in records])
+    changed = [
+        key[0]
+        for key, text in records.items()
+        if json.loads(known.get(key, "0")) != json.loads(text)
+    ]
+    return {run_id for _, run_id in runs_of_jobs(store, changed)}
+
+
+def save_scheduler_records(connection: Connection, records: Records) -> None:
+    rows = [
+        {"job_id": job, "first_ns": ns, "reading": json.loads(text)}
+        for (job, ns), text in records.items()
+    ]
+    if rows:
+        insert(connection, "scheduler_records", [({}, rows)])
+        connection.execute("""
+            delete from store.scheduler_records where rowid not in (
+              select max(rowid) from store.scheduler_records group by job_id, first_ns
+            )
+        """)
+
+
+def replace_loose_files(
+    connection: Connection, options: IngestOptions, read: list[str], loose: list[RunFile]
+) -> list[str]:
+    """Store files that belong to no run, in place of earlier ones. Returns those ones' pieces."""
+    earlier = fetch_column(
+        connection,
+        f"delete from store.sources where run_id is null and experiment = ? and path {_AMONG.format('?')} "
+        "returning coalesce(pieces ->> '$[*][0]', [sha256])",
+        [options.experiment, _listed(read)],
+    )
+    rows = [file.source_row(options.experiment, options.given(), []) for file in loose]
+    insert(connection, "sources", [({}, rows)])
+    return [piece for pieces in earlier for piece in pieces if piece]
+
+
+def update_places(connection: Connection, touched: list[tuple[str, RunFile]]) -> None:
+    """Bring the paths, stamps and hashes of files whose content is unchanged up to date."""
+    rows = [
+        {"run_id": file.run_id, "old_path": old_path, "first_piece": file.copy.pieces[0].sha256}
+        | {
+            "path": file.path,
+            "stamp": file.stamp,
+            "sha256": file.copy.sha256,
+            "folder": file.job_folders[-1],
+        }
+        for old_path, file in touched
+    ]
+    query = """
+        update store.sources
+        set path = now.path, stamp = now.stamp::bigint, sha256 = now.sha256, folder = now.folder
+        from (select unnest(from_json(?, ?), recursive := true)) as now
+        where sources.run_id = now.run_id and sources.path = now.old_path
+          and coalesce(pieces ->> '$[0][0]', sources.sha256) = now.first_piece
+    """
+    if rows:
+        connection.execute(
+            query, [json.dumps(rows), json.dumps([dict.fromkeys(rows[0], "varchar")])]
+        )
+
+
+def scheduler_records(store: Store, job_ids: list[str]) -> Records:
     query = f"from store.scheduler_records where job_id {_AMONG.format('$ids')}"
     rows = _rows(store, query, {"ids": _listed(job_ids)}) if job_ids else []
     return {(row["job_id"], row["first_ns"]): row["reading"] for row in rows}

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -57,6 +58,18 @@ def report(records: list[RunRecord], failed: dict[str, str]) -> None:
         log.warning("%d more warnings are in runs.warnings and sources.message.", len(more))
     for path, cause in failed.items():
         log.error("%s: %s", path, cause)
+
+
+def suggest_merges(groups: list[dict[str, str]]) -> None:
+    """Each group is runs that may be one job: their names, by their ids."""
+    for runs in groups[:WARNINGS_SHOWN]:
+        names, ids = (
+            first_few(list(runs.values()), 4),
+            " ".join(shlex.quote(id_[:12]) for id_ in runs),
+        )
+        log.warning(
+            "%s may be one job, and are kept apart. To join them: tracker merge %s", names, ids
+        )
 
 
 def explain_skipped(summary: IngestSummary, unread: list[str]) -> None:

@@ -24,7 +24,10 @@ def add_tables(
 ) -> None:
     attempts = attempts or [Attempt()]
     counted: Counter[tuple[int | None, str]] = Counter()
-    for number, attempt in enumerate(attempts, 1):
+    for file in (file for attempt in attempts for file in attempt.files):
+        _carry_on_steps(file, counted)
+    retold: set[str] = set()
+    for number, attempt in reversed(list(enumerate(attempts, 1))):
         later = attempts[number:]
         cuts = {
             f"abandoned_from_{unit}": min(
@@ -35,7 +38,6 @@ def add_tables(
         }
         files = _fullest_first(attempt.files) + attempt.spanning + ([] if later else others)
         for file in files:
-            _carry_on_steps(file, counted)
             for table, rows in reading_of(file).tables.items():
                 if table == "device_samples":
                     record.add_series(_series(file, table), number)
@@ -45,7 +47,7 @@ def add_tables(
                 _surviving(each, cuts["abandoned_from_step"], scratch)
                 for each in reading_of(file).bulk
             ]
-        _add_metrics(record, _giving(files, "metrics"), number, cuts)
+        _add_metrics(record, _giving(files, "metrics"), number, cuts, retold)
         chosen = _one_source(timed := _giving(files, "logged_steps"))
         for file in timed:
             steps = _series(file, "logged_steps")
@@ -100,8 +102,10 @@ def _one_source(files: list[RunFile]) -> list[RunFile]:
 
 
 def _add_metrics(
-    record: RunRecord, files: list[RunFile], number: int, cuts: dict[str, Any]
+    record: RunRecord, files: list[RunFile], number: int, cuts: dict[str, Any], retold: set[str]
 ) -> None:
+    """`retold` are the names that a later attempt's file gives from the run's start."""
+    hidden_here = set(retold)
     has_ranks = len({file.about.rank for file in files} - {None}) > 1
     given: dict[str, dict[object, RunFile]] = {}
     for file in files:
@@ -110,10 +114,11 @@ def _add_metrics(
         for name in own.names:
             earlier = given.setdefault(name, {})
             rivals = [earlier.get((about.format, about.rank)), next(iter(earlier.values()), None)]
-            if any(other and _gives_way(file, other) for other in rivals):
+            if name in hidden_here or any(other and _gives_way(file, other) for other in rivals):
                 hidden.append(name)
             else:
                 earlier.setdefault((about.format, about.rank), file)
+                retold.update([name] * about.holds_history)
         if own.is_long or len(hidden) < len(own.names):
             rank = about.rank if has_ranks else None
             record.add_series(own, number, rank=rank, hidden_names=hidden or None, **cuts)

@@ -76,7 +76,9 @@ def given_run_id(experiment: str, resume: str | None) -> str | None:
     if given := os.environ.get("TRACKER_RUN_ID"):
         # It becomes part of a file's name.
         return given if re.fullmatch(r"[A-Za-z0-9][\w-]{0,63}", given, re.ASCII) else digest(given)
-    return None if resume is None else digest(repr((experiment, resume)))
+    if resume is None or re.fullmatch("[0-9a-f]{32}", str(resume)):
+        return resume
+    return digest(repr((experiment, resume)))
 
 
 def slurm_job_id() -> str | None:

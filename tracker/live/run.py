@@ -89,7 +89,9 @@ def start_run(
             _new_journal_path(root, run_id, place.rank),
             run_id=run_id,
             experiment=values.text(experiment),
-            name=values.text(name or resume or f"{_script_name()}-{run_id[:8]}"),
+            name=values.text(
+                name or (resume != run_id and resume) or f"{_script_name()}-{run_id[:8]}"
+            ),
             rank=place.rank,
             world_size=place.world_size,
             host=socket.gethostname(),

@@ -6,6 +6,7 @@ from functools import cache
 from typing import TypeAlias
 
 from tracker.records import Row
+from tracker.reports.restarts import restart_findings
 from tracker.reports.slowdowns import slowdown_findings
 from tracker.reports.units import dollars, number, percent, seconds, shortened, size
 from tracker.results import counted
@@ -39,7 +40,18 @@ _LOSS_BY_RANK = f"""
 def findings(connection: Connection, run_id: str) -> list[str]:
     """Trouble first, then where the time and the money went."""
     ask = _asker(connection, run_id)
-    subjects = (_ending, _causes, _steps, _ranks, _operations, _epochs, _gpus, _stalls, _loss)
+    subjects = (
+        restart_findings,
+        _ending,
+        _causes,
+        _steps,
+        _ranks,
+        _operations,
+        _epochs,
+        _gpus,
+        _stalls,
+        _loss,
+    )
     return [sentence for subject in subjects for sentence in subject(ask)]
 
 

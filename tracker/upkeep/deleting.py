@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import time
 from pathlib import Path
 
 from tracker import series
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 
 _REMEMBER = """
 insert into store.deletions by name
-select distinct run_id as deleted_run_id, part, sha256, bytes, pieces,
+select distinct run_id as deleted_run_id, $2 as deleted_ns, part, sha256, bytes, pieces,
   sha256(sources.experiment || '/' || path) as place,
   sha256(concat_ws('/', sources.experiment, parse_filename(path, 'forward_slash'), sha256)) as content,
   try_cast(outline ->> 'first_ns' as bigint) as first_ns,
@@ -25,7 +26,8 @@ select distinct run_id as deleted_run_id, part, sha256, bytes, pieces,
 from store.runs left join store.sources using (run_id)
 where run_id = any($1)
 union all by name
-select unnest(merged_ids::varchar[]) as deleted_run_id from store.runs where run_id = any($1)
+select unnest(merged_ids::varchar[]) as deleted_run_id, $2 as deleted_ns
+from store.runs where run_id = any($1)
 """
 
 
@@ -37,7 +39,7 @@ def delete(store: Store, run_ids: list[str]) -> None:
         with store.writing(erasing=True) as connection:
             folders = {path.parent for path in parquet.files_of(connection, layout, run_ids)}
             copies = kept.pieces_of(connection, run_ids)
-            connection.execute(_REMEMBER, [run_ids])
+            connection.execute(_REMEMBER, [run_ids, time.time_ns()])
             delete_runs(connection, run_ids)
             drop_empty_versions(connection)
             unused = kept.unreferenced(layout, connection, copies)

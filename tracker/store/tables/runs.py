@@ -168,6 +168,7 @@ class Deletion(Table, table=True):
     __mapper_args__: ClassVar = {"primary_key": ["deleted_run_id", "place"]}
 
     deleted_run_id: str
+    deleted_ns: MaybeInt
     # Hashes of the experiment with the path, and with the file's name and bytes.
     place: str | None
     content: str | None

@@ -1,0 +1,126 @@
+"""Long files: read on from where the last pass stopped, and stored in segments."""
+
+import gzip
+import hashlib
+import os
+import random
+
+import duckdb
+import pytest
+
+import tracker
+from tests.jobs.making import Launch, loss, megatron
+from tests.samples import written
+from tracker.ingest.files import find_files
+from tracker.ingest.options import IngestOptions
+from tracker.ingest.pipeline import ingest
+from tracker.readers import SourceFile
+
+LAUNCHES = [Launch(1, 400), Launch(301, 700, 9000, cause=None)]
+TEXT = "".join(megatron(launch, 700) for launch in LAUNCHES)
+TRUE_LOSSES = [loss(step, LAUNCHES[step > 300]) for step in range(1, 701)]
+
+
+@pytest.fixture(autouse=True)
+def everything_is_long(monkeypatch):
+    for name, value in {
+        "ingest.reading.GROWING_BYTES": 1000,
+        "ingest.reading.LONG_BYTES": 1000,
+        "ingest.staging.HASHED_BYTES_AT_MOST": 1000,
+        "series.SEGMENT_ROWS_AT_LEAST": 300,
+        "store.segments.SMALL_AT_MOST": 2,
+        "store.segments.FULL_ROWS": 2000,
+    }.items():
+        monkeypatch.setattr(f"tracker.{name}", value)
+
+
+def collect(store, folder, **options):
+    return ingest(store, find_files([folder]), IngestOptions(**options), scheduled=True)
+
+
+def assert_whole(ask):
+    losses = ask("select value from metrics where name = 'lm_loss' order by step")
+    assert [value for (value,) in losses] == TRUE_LOSSES
+    summary = "select points, first_value, last_value, min_value from metric_summary"
+    assert ask(f"{summary} where name = 'lm_loss'") == [
+        (700, TRUE_LOSSES[0], TRUE_LOSSES[-1], min(TRUE_LOSSES))
+    ]
+    assert ask("select attempts, productive_s, redone_s from goodput") == [(2, 7000, 1000)]
+
+
+def test_a_log_that_grows_in_any_pieces_is_read_once_and_kept_once(
+    warehouse, store, ask, tmp_path, monkeypatch
+):
+    opened, read_from = SourceFile.open, []
+    monkeypatch.setattr(
+        SourceFile, "open", lambda self, offset=0: read_from.append(offset) or opened(self, offset)
+    )
+    cuts = sorted(random.Random(1).sample(range(2000, len(TEXT)), 6))
+    for cut in [*cuts, None]:
+        log = written(tmp_path / "in/slurm-100.out", TEXT[:cut])
+        collect(store, log.parent)
+
+    assert_whole(ask)
+    assert max(read_from) > cuts[-3]
+    assert ask("select count(*) <= 3 from store.segments where table_name = 'metrics'") == [(True,)]
+    assert warehouse.export_files("slurm-100", tmp_path / "out")[0].read_text() == TEXT
+    os.utime(log, (0, 0))
+    collect(store, log.parent)
+    assert ask("select sha256 from sources") == [(hashlib.sha256(TEXT.encode()).hexdigest(),)]
+    assert warehouse.check().empty
+    with duckdb.connect(store.layout.link, read_only=True) as client:
+        assert client.execute("select count(*) from steps").fetchall() == [(700,)]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_long_file_is_read_in_pieces(warehouse, ask, tmp_path, monkeypatch, pack):
+    monkeypatch.setattr(
+        "tracker.readers.source.SourceFile.__init__.__defaults__",
+        (*SourceFile.__init__.__defaults__[:2], 9000, None),
+    )
+    (log := tmp_path / "slurm-100.out").write_bytes(pack(TEXT.encode()))
+    warehouse.ingest(log)
+    assert_whole(ask)
+
+
+def test_stored_rows_follow_a_zone_that_is_given_later(warehouse, store, ask, tmp_path):
+    collect(store, written(tmp_path / "in/slurm-100.out", TEXT[:30_000]).parent)
+    for cut in (60_000, None):
+        collect(store, written(tmp_path / "in/slurm-100.out", TEXT[:cut]).parent, timezone="UTC+2")
+    assert_whole(ask)
+    assert ask(
+        "select distinct (epoch(logged_at) - epoch(a.started_at) - 60) / 10 - step + first_step from metrics join attempts as a using (attempt)"
+    ) == [(1,)]
+
+
+def test_a_live_run_is_appended_to(warehouse, ask):
+    with tracker.start_run(warehouse=warehouse.path) as run:
+        for step in range(1, 1001):
+            run.log({"loss": 1 / step, "tokens": 50 * step}, step=step)
+            if step % 250 == 0:
+                assert warehouse.sql("from metric_summary").points.tolist() == [step] * 2
+                assert ask(
+                    "select status, count(distinct series_id) from runs, store.series group by 1"
+                ) == [("running", 2)]
+    assert warehouse.sql("from throughput").tokens.tolist() == [50_000]
+    assert ask("select count(*), count(distinct step) from steps") == [(1000, 1000)]
+
+
+def test_segments_are_backed_up_pooled_checked_and_mended(warehouse, store, tmp_path):
+    warehouse.ingest(written(tmp_path / "slurm-100.out", TEXT))
+    pooled = tracker.open(tmp_path / "pooled")
+    pooled.ingest(warehouse.backup(tmp_path / "backup"))
+    assert_whole(lambda query: pooled.sql(query, as_frame=False).rows)
+
+    segment = next(
+        p
+        for p in store.layout.segments.glob("metrics/*")
+        if p.stem != "empty" and p.stat().st_size > 2000
+    )
+    for path in store.layout.segments.glob("metrics/????????????*"):
+        path.unlink()
+    assert str(segment) in set(warehouse.check().subject)
+    warehouse.reingest()
+    warehouse.check(clean=True)
+    assert_whole(lambda query: warehouse.sql(query, as_frame=False).rows)
+    assert warehouse.check().empty

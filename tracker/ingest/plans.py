@@ -1,0 +1,155 @@
+"""What each run is to be made of after a command: as grouping finds, or as the user said."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from tracker.ingest.grouping import Reason, group_files
+from tracker.ingest.matching import Matches
+from tracker.ingest.naming import run_name, told_apart
+from tracker.ingest.options import IngestOptions
+from tracker.ingest.run_files import RunFile
+from tracker.ingest.stored import StoredRun
+from tracker.records import RunRecord
+
+
+@dataclass(eq=False)
+class RunPlan:
+    files: list[RunFile]
+    # The stored runs that it is made of. The first lives on.
+    runs: list[StoredRun] = field(default_factory=list)
+    reason: Reason = "folder"
+    name: str | None = None
+    # A file of each other run that may be the same job.
+    doubts: list[RunFile] = field(default_factory=list)
+    # The command's options that are new to it.
+    options: IngestOptions = field(default_factory=IngestOptions)
+    record: RunRecord | None = None
+
+    @property
+    def has_news(self) -> bool:
+        return any(file.is_new for file in self.files) or len(self.runs) > 1
+
+
+def plan_runs(
+    matches: Matches, runs: dict[str, StoredRun], options: IngestOptions, into: str | None
+) -> list[RunPlan]:
+    """A plan for each new run and each of `runs`, which come oldest first."""
+    of_run = defaultdict(list)
+    for file in matches.files:
+        of_run[file.run_id].append(file)
+    if options.run or into:
+        plans = _as_the_user_said(matches, runs, of_run, options.run, into)
+    else:
+        plans = _by_grouping(matches, runs, options)
+    planned = {run.run_id for plan in plans for run in plan.runs}
+    plans += [
+        RunPlan(of_run[run_id], [run]) for run_id, run in runs.items() if run_id not in planned
+    ]
+    return plans
+
+
+def name_new_runs(plans: Iterable[RunPlan]) -> None:
+    namesakes = defaultdict(list)
+    for plan in (plan for plan in plans if not plan.runs):
+        namesakes[plan.name or run_name(plan.files)].append(plan)
+    for name, alike in namesakes.items():
+        names = told_apart(name, [plan.files[0].folder for plan in alike]) if alike[1:] else [name]
+        for plan, own in zip(alike, names, strict=True):
+            plan.name = own
+
+
+def _by_grouping(
+    matches: Matches, runs: dict[str, StoredRun], options: IngestOptions
+) -> list[RunPlan]:
+    if not any(file.is_new for file in matches.files):
+        return []
+    fixed = {run_id for run_id, run in runs.items() if run.is_fixed}
+    in_zone = {options.in_zone(file): file for file in matches.files + matches.copies}
+    copies, ages = set(matches.copies), {run_id: age for age, run_id in enumerate(runs)}
+    plans = []
+    for group in group_files(in_zone, fixed):
+        files = [in_zone[file] for file in group.files if in_zone[file] not in copies]
+        if any(file.is_new for file in files):
+            own = _survivor_first(
+                runs[run_id] for run_id in sorted(group.run_ids, key=ages.__getitem__)
+            )
+            plans.append(
+                RunPlan(files, own, group.reason, doubts=[in_zone[f] for f in group.doubts])
+            )
+    return plans
+
+
+def _as_the_user_said(
+    matches: Matches,
+    runs: dict[str, StoredRun],
+    of_run: dict[str | None, list[RunFile]],
+    name: str | None,
+    into: str | None,
+) -> list[RunPlan]:
+    """Put the files into one run. Stored runs that they cover go into it too."""
+    given = dict.fromkeys(file for own in matches.at_path.values() for file in own)
+    schedules = [file for file in given if file.role == "schedule" and not file.run_id]
+    plans = [
+        RunPlan(
+            [file],
+            [],
+            "user",
+            f"{name}-{file.about.name or file.index + 1}" if schedules[1:] else name,
+        )
+        for file in schedules
+    ]
+    given = dict.fromkeys(file for file in given if file.role != "schedule")
+    holders = {file.run_id for file in given if file.run_id and file.role != "context"}
+    named = [
+        run_id
+        for run_id, run in runs.items()
+        if name and name in (run.name, run.options.get("run"))
+    ]
+    if not into and holders <= set(named) and not any(file.is_new for file in given):
+        return plans
+    target = into or next((run_id for run_id in named if run_id in holders), None)
+    if not target and named and not _is_another_job(given, of_run[named[-1]]):
+        target = named[-1]
+
+    def is_covered(run_id: str) -> bool:
+        return all(f in given or f.is_replaced or f.role == "context" for f in of_run[run_id])
+
+    own = [runs[target]] if target else []
+    own += _survivor_first(
+        run for i, run in runs.items() if i in holders and i != target and is_covered(i)
+    )
+    files = [file for run in own for file in of_run[run.run_id]]
+    held = {(file.path, file.index, file.copy) for file in files}
+    added = {(f.path, f.index, f.copy): f for f in given}
+    # A file that another run holds is read afresh, so that the two share no rows.
+    files += [
+        replace(file, is_new=True, reading=None, saved=None) if file.run_id else file
+        for key, file in added.items()
+        if key not in held
+    ]
+    is_empty = all(file.role == "context" for file in files) and not target
+    return plans if is_empty else [*plans, RunPlan(files, own, "user", name)]
+
+
+def _survivor_first(oldest_first: Iterable[StoredRun]) -> list[StoredRun]:
+    """A run that the user made or named outlives the others, and else the oldest does."""
+    return sorted(oldest_first, key=lambda run: (run.made_by == "ingest", not run.is_fixed))
+
+
+def _is_another_job(given: Iterable[RunFile], held: list[RunFile]) -> bool:
+    """Whether files start over what a run of their name has finished, or trace a rank it has."""
+    earlier = defaultdict(list)
+    for old in (file.about for file in held if file.metadata):
+        earlier[old.format, old.rank].append(old)
+    for new in (file.about for file in given if not file.run_id):
+        alike = earlier[new.format, new.rank]
+        if (
+            new.role == "trace"
+            and alike
+            and all(not old.process or old.process != new.process for old in alike)
+        ):
+            return True
+        if new.is_fresh and not new.job and any(old.status == "finished" for old in alike):
+            return True
+    return False
