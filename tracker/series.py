@@ -85,7 +85,7 @@ class Series:
             self.rows += len(rows)
             self.batches.append(rows)
             if self.table == "metrics":
-                self.names = list(dict.fromkeys([*self.names, *_names_in(rows)]))
+                self.names = list(dict.fromkeys([*self.names, *names_in(rows)]))
 
     def spill(self, folder: Path) -> None:
         """Move the rows in memory to a segment, if they are many."""
@@ -160,7 +160,7 @@ def _as_timestamps(nanoseconds: pa.Array) -> pa.Array:
     return nanoseconds.cast(pa.timestamp("ns", "UTC")).cast(pa.timestamp("us", "UTC"), safe=False)
 
 
-def _names_in(rows: Rows) -> list[str]:
+def names_in(rows: Rows) -> list[str]:
     if isinstance(rows, list):
         return [row["name"] for row in rows]
     return list(rows["name"].unique().to_pylist())

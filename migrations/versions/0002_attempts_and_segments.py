@@ -14,8 +14,20 @@ from alembic import op
 revision = "0002"
 down_revision = "0001"
 
-TEXT, INT, REAL, JSON, FLAG = sa.String(), sa.BigInteger(), sa.Double(), sa.JSON(), sa.Boolean()
+TEXT, INT, REAL, JSON, FLAG = sa.String, sa.BigInteger, sa.Double, sa.JSON, sa.Boolean
 MOMENT = sa.DateTime(timezone=True)
+# Each one's required and optional columns.
+LONG_TABLES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "metrics": (
+        {"name": TEXT},
+        {"step": INT, "epoch": REAL, "rank": INT, "value": REAL, "logged_at": MOMENT},
+    ),
+    "logged_steps": ({"step": INT}, {"epoch": INT, "started_at": MOMENT, "duration_s": REAL}),
+    "device_samples": (
+        {"device": TEXT, "name": TEXT, "value": REAL},
+        {"source": TEXT, "sample": INT, "host": TEXT, "sampled_at": MOMENT},
+    ),
+}
 
 
 def upgrade() -> None:
@@ -87,25 +99,7 @@ def _add_series() -> None:
     names = {"table_name": TEXT, "file_name": TEXT, "sha256": TEXT}
     _create("segments", names | {"rows": INT, "first_series": INT, "last_series": INT})
     first_id = random.getrandbits(59)
-    for number, (table, required, optional) in enumerate(
-        [
-            (
-                "metrics",
-                {"name": TEXT},
-                {"step": INT, "epoch": REAL, "rank": INT, "value": REAL, "logged_at": MOMENT},
-            ),
-            (
-                "logged_steps",
-                {"step": INT},
-                {"epoch": INT, "started_at": MOMENT, "duration_s": REAL},
-            ),
-            (
-                "device_samples",
-                {"device": TEXT, "name": TEXT, "value": REAL},
-                {"source": TEXT, "sample": INT, "host": TEXT, "sampled_at": MOMENT},
-            ),
-        ]
-    ):
+    for number, (table, (required, optional)) in enumerate(LONG_TABLES.items()):
         # New ids are the time in nanoseconds. These follow the runs' order, and lie far below.
         op.execute(f"""
             insert into store.series by name
@@ -158,7 +152,8 @@ def _describe_sources() -> None:
         insert into store.deletions by name
         select deleted_run_id, part, sha256, bytes, first_ns,
           sha256(experiment || '/' || path) as place,
-          sha256(experiment || '/' || parse_filename(path, 'forward_slash') || '/' || sha256) as content
+          sha256(experiment || '/' || parse_filename(path, 'forward_slash') || '/' || sha256)
+            as content
         from store.earlier_deletions
     """)
     op.drop_table("earlier_deletions", schema="store")

@@ -54,7 +54,8 @@ def megatron(launch, total=60, **arguments):
     ]
     lines += [
         f" [{at(launch.after(step))}] iteration {step:8}/{total:8} | "
-        f"consumed samples: {step * BATCH:12} | elapsed time per iteration (ms): {STEP_S * 1000}.0 | "
+        f"consumed samples: {step * BATCH:12} | "
+        f"elapsed time per iteration (ms): {STEP_S * 1000}.0 | "
         f"global batch size: {BATCH:5} | lm loss: {loss(step, launch):.6E} |"
         for step in launch.steps
     ]

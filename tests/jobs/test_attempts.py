@@ -230,3 +230,10 @@ def test_a_checkpoint_interval_is_suggested(warehouse, cli, tmp_path):
     assert "Saving every 114 s would lose least" in " ".join(
         cli("show", "slurm-100").stdout.split()
     )
+
+
+def test_files_with_a_metric_each_are_one_attempt(warehouse, ask, tmp_path):
+    written(tmp_path / "job/loss.csv", "step,loss\n1,3\n2,2\n3,1\n")
+    written(tmp_path / "job/lr.csv", "step,lr\n" + "".join(f"{n},0.1\n" for n in range(1, 9)))
+    warehouse.ingest(tmp_path / "job", run="job")
+    assert ask("select attempt, count(*) from metrics group by 1") == [(1, 11)]

@@ -89,7 +89,8 @@ def test_stored_rows_follow_a_zone_that_is_given_later(warehouse, store, ask, tm
         collect(store, written(tmp_path / "in/slurm-100.out", TEXT[:cut]).parent, timezone="UTC+2")
     assert_whole(ask)
     assert ask(
-        "select distinct (epoch(logged_at) - epoch(a.started_at) - 60) / 10 - step + first_step from metrics join attempts as a using (attempt)"
+        "select distinct epoch(logged_at - a.started_at) / 10 - 6 - step + first_step "
+        "from metrics join attempts as a using (attempt)"
     ) == [(1,)]
 
 

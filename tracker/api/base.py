@@ -15,6 +15,10 @@ class WarehouseBase:
         """The warehouse's folder."""
         return self._folder.root
 
+    def exists(self) -> bool:
+        """Whether anything has been stored in the folder yet."""
+        return self._store().exists()
+
     def __repr__(self) -> str:
         return f"tracker.open({str(self.path)!r})"
 

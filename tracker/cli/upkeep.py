@@ -9,7 +9,6 @@ import click
 from tracker.cli.common import assignments_option, format_option, pass_warehouse, print_rows
 from tracker.cli.output import printable, tabulated
 from tracker.errors import TrackerError, UsageError
-from tracker.reports.listing import list_runs
 from tracker.results import Table, counted
 
 if TYPE_CHECKING:
@@ -52,7 +51,7 @@ def delete(warehouse: Warehouse, refs: tuple[str, ...], yes: bool) -> None:
     \b
     Example: tracker delete gpipe@0/smoke-test
     """
-    doomed = list_runs(warehouse._store(), refs)
+    doomed = warehouse.runs(*refs, as_frame=False)
     if not yes:
         brief = doomed.without("run_id", "params", "note").without_empty_columns()
         click.echo(tabulated(Table(brief.columns, brief.rows[:RUNS_SHOWN])), err=True)

@@ -24,11 +24,11 @@ def tour(warehouse: Warehouse) -> Iterator[Answer]:
     files = warehouse.path / "demo-files"
 
     def answer(question: str, query: str) -> Answer:
-        return Answer(question, warehouse._store().table(query))
+        return Answer(question, warehouse.sql(query, as_frame=False))
 
     def is_missing(experiment: str) -> bool:
         query = "from runs where experiment = ? and origin = 'simulated'"
-        return not warehouse._store().rows(query, [experiment])
+        return not warehouse.sql(query, [experiment], as_frame=False).rows
 
     def ingest_pipeline(
         run: str, microbatches: int, day: int, slow_rank: int | None = None
@@ -37,6 +37,23 @@ def tour(warehouse: Warehouse) -> Iterator[Answer]:
         hardware: dict[str, Any] = {"instance": "p3.2xlarge", "instance_count": 8}
         experiment = "demo-gpipe" if slow_rank is None else "demo-straggler"
         warehouse.ingest(folder, experiment=experiment, run=run, **hardware, **_LABEL)
+
+    job = study.write_preempted_job(files / "llama-7b")
+    nodes: dict[str, Any] = {"instance": "p5.48xlarge", "instance_count": 2}
+    warehouse.ingest(job, experiment="demo-preempted", run="llama-7b", **nodes, **_LABEL)
+    yield answer(
+        "A job was launched three times. What happened to it?",
+        """select attempt, first_step, last_step, round(duration_s / 3600, 1) as hours, cause,
+           round(cost_usd) as cost_usd
+           from attempts where experiment = 'demo-preempted' order by attempt""",
+    )
+    yield answer(
+        "How much of that was useful?",
+        """select round(goodput_fraction, 2) as goodput_fraction, round(lost_usd) as lost_usd,
+           round(mfu, 2) as mfu, round(usd_per_million_tokens, 2) as usd_per_million_tokens
+           from goodput join throughput using (run_id, experiment)
+           where experiment = 'demo-preempted'""",
+    )
 
     logs, started_at = study.write_epoch_logs(files / "logs"), study.START - timedelta(days=20)
     warehouse.ingest(logs, experiment="demo-instances", started_at=started_at, **_LABEL)
@@ -97,4 +114,14 @@ def tour(warehouse: Warehouse) -> Iterator[Answer]:
         "Across five regions, which placement and routes are quickest?",
         """select strategy, round(time_s, 1) as iteration_s, round(speedup, 2) as speedup
            from schedule_comparison where experiment = 'demo-planning' order by speedup""",
+    )
+
+    if is_missing("demo-advice"):
+        wanted = {"name": "demo-advice", "count": [2, 8], "tokens": 1e11}
+        warehouse.advise("demo-preempted", set=wanted)
+    yield answer(
+        "Learning from the pre-empted job: how should the next run train on 100 billion tokens?",
+        """select choice, machines, run as layout, round(days, 1) as days,
+           round(cost_usd) as cost_usd, round(mfu, 2) as mfu
+           from advice where experiment = 'demo-advice' and choice is not null order by days""",
     )

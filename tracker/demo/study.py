@@ -49,6 +49,40 @@ def write_epoch_logs(folder: Path) -> Path:
     return folder
 
 
+def write_preempted_job(folder: Path) -> Path:
+    """Megatron on two machines: pre-empted, then out of time, and each time resumed."""
+    arguments = {"num_layers": 32, "hidden_size": 4096, "ffn_hidden_size": 11008, "swiglu": True}
+    arguments |= {"num_attention_heads": 32, "seq_length": 4096, "padded_vocab_size": 32000}
+    arguments |= {"world_size": 16, "tensor_model_parallel_size": 2, "micro_batch_size": 1}
+    arguments |= {"pipeline_model_parallel_size": 1, "use_distributed_optimizer": True}
+    arguments |= {"use_flash_attn": True, "global_batch_size": 512, "log_interval": 10}
+    launches = [(0, 1, 680, "PREEMPTION"), (9, 501, 1390, "TIME LIMIT"), (20, 1001, 1500, None)]
+    for job, (hour, first, last, ending) in enumerate(launches, 4101):
+        chance, now = random.Random(job), START + timedelta(days=50, hours=hour)
+        lines = [f"{'-' * 24} arguments {'-' * 24}"]
+        lines += [f"  {name} {'.' * 24} {value}" for name, value in arguments.items()]
+        lines += [f"[after megatron is initialized] datetime: {now:%F %T}"]
+        now += timedelta(minutes=9)
+        lines += [f"[before the start of training step] datetime: {now:%F %T}"]
+        for step in range(first + 9, last + 1, 10):
+            step_s, loss = chance.uniform(14.2, 14.6), 2 + 8 / step**0.3 + chance.gauss(0, 0.02)
+            now += timedelta(seconds=10 * step_s)
+            lines += [
+                f" [{now:%F %T}] iteration {step}/ 1500 | consumed samples: {512 * step} | "
+                f"elapsed time per iteration (ms): {1000 * step_s:.1f} | lm loss: {loss:.4E} |"
+            ]
+            if step % 500 == 0:
+                lines += [f" [{now:%F %T}] saving checkpoint at iteration {step} to /ckpt"]
+                now += timedelta(seconds=40)
+                lines += [f" [{now:%F %T}] successfully saved checkpoint from iteration {step}"]
+        stopped = (
+            f"slurmstepd: error: *** JOB {job} ON n1 CANCELLED AT {now:%FT%T} DUE TO {ending} ***"
+        )
+        lines += [stopped if ending else f"[after training is done] datetime: {now:%F %T}"]
+        _write(folder / f"slurm-{job}.out", lines)
+    return folder
+
+
 def write_monitored_run(folder: Path, workers: int) -> Path:
     """An MLPerf log beside nvidia-smi. With one loader, the GPUs starve until the cache is warm."""
     chance, second = random.Random(workers), 0

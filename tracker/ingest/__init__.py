@@ -8,6 +8,6 @@ attempts         which attempt of that run?
 assembly         the run's facts and tables, on one clock
 building         write the run
 
-`pipeline` and `commit` drive these for `tracker ingest`, `journals` for scripts, and `rebuilding` for
-`tracker reingest` and `tracker merge`.
+`pipeline` and `commit` drive these for `tracker ingest`, `journals` for scripts, and
+`rebuilding` for `tracker reingest` and `tracker merge`.
 """

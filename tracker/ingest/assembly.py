@@ -158,7 +158,8 @@ def _add_times(
 
 
 def _attempt_rows(attempts: list[Attempt]) -> list[Row]:
-    rows, before = [], {}
+    rows: list[Row] = []
+    before: Row = {}
     for number, attempt in enumerate(attempts, 1):
         told = [reading_of(file).facts.params for file in reversed(attempt.files)]
         params = redact_params({name: value for each in told for name, value in each.items()})

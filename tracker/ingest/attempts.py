@@ -1,5 +1,6 @@
 """Sorting the files of one run into its attempts, and timing each."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from tracker.ingest.launches import FAR_APART_NS, gap_ns, in_launch_order
 from tracker.ingest.run_files import Metadata, RunFile
 from tracker.readers import Reading
 from tracker.records import NS_PER_S, Status
+from tracker.series import Series, names_in
 
 _WEAKEST_ROLE_FIRST = ["context", "monitor", "trace", "log", "schedule"]
 # What a script logs on purpose outranks what it prints. Those two time their own steps, and tables
@@ -98,7 +100,7 @@ def status_of(files: list[RunFile]) -> Status | None:
     by_format = defaultdict(list)
     for reading in map(reading_of, files):
         if reading.facts.status:
-            by_format[reading.format].append(reading)
+            by_format["trace" if reading.role == "trace" else reading.format].append(reading)
     told = set()
     for readings in by_format.values():
         top = max(reading.authority for reading in readings)
@@ -134,7 +136,19 @@ def _are_two_launches(earlier: RunFile, later: RunFile) -> bool:
         return starts_differ or (gap or 0) > FAR_APART_NS
     is_aside = any(each.first is None and each.status is None for each in (one, other))
     is_summary = one.job and reading_of(earlier).authority != reading_of(later).authority
-    return not (is_aside or is_summary or (gap is None and launches.have_same_steps(one, other)))
+    if is_aside or is_summary:
+        return False
+    names = [_metric_names(file) for file in (earlier, later)]
+    if gap is None and all(names) and names[0].isdisjoint(names[1]):
+        return False
+    durations = [each.duration_s or 0 for each in (one, other)]
+    is_alike = one.status == other.status and math.isclose(*durations, rel_tol=0.1)
+    return not (gap is None and is_alike and launches.have_same_steps(one, other))
+
+
+def _metric_names(file: RunFile) -> set[str]:
+    rows = reading_of(file).tables.get("metrics", [])
+    return set(rows.names if isinstance(rows, Series) else names_in(rows))
 
 
 def _place(files: list[RunFile], attempts: list[Attempt]) -> None:

@@ -226,9 +226,9 @@ def _staged(
     waiting: dict[tuple[int, str], StagedFile] = {}
     for place, run in enumerate(runs):
         held = defaultdict(list)
-        for file in earlier.get(now_called[run.record.run_id], []):
-            held[file.name].append(file)
-            held[file.path].append(file)
+        for old in earlier.get(now_called[run.record.run_id], []):
+            held[old.name].append(old)
+            held[old.path].append(old)
         for name, location in run.files.items():
             found = FoundFile(run.origins.get(location) or shown(location), location)
             own = sorted(held[name] or held[found.path], key=lambda file: file.index)

@@ -84,9 +84,9 @@ def with_extracts(files: Sequence[FoundFile]) -> list[FoundFile]:
             found += _shown_under(own, folder, shown_as[folder])
     for file in (file for file in files if file.location.parent not in claimed):
         is_database = file.path.endswith(_DATABASE_ENDINGS)
-        local = FoundFile(shown(file.location), file.location)
+        copy = FoundFile(shown(file.location), file.location)
         found += (
-            _shown_under(_database_or(local), file.location, file.path) if is_database else [file]
+            _shown_under(_database_or(copy), file.location, file.path) if is_database else [file]
         )
     return found
 

@@ -104,7 +104,12 @@ def to_json(reading: Reading, edition: str = "") -> str:
         else as_dicts(rows)
         for table, rows in reading.tables.items()
     }
-    own = {"facts": reading.facts.known(), "tables": tables, "bulk": [], "edition": edition}
+    own: dict[str, Any] = {
+        "facts": reading.facts.known(),
+        "tables": tables,
+        "bulk": [],
+        "edition": edition,
+    }
     # A reader's state may hold NaN, which JSON in a database may not.
     own["bookmark"] = reading.bookmark and json.dumps(reading.bookmark)
     return json.dumps(plain(vars(reading) | own))

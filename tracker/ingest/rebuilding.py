@@ -79,7 +79,7 @@ def merge(store: Store, refs: Sequence[str]) -> str:
 
 def _rebuild(store: Store, run_ids: list[str]) -> IngestSummary:
     summary, records = IngestSummary(), []
-    last_parts = dict(store.table(_LAST_PARTS).rows)  # type: ignore[arg-type]
+    last_parts = {row[0]: row[1] for row in store.table(_LAST_PARTS).rows}
     with store.staging() as folder:
         builder = RunBuilder(store, StagingArea(folder, store.settings(), store.layout))
         runs, files = stored.runs_by_id(store, run_ids), {}
@@ -135,7 +135,8 @@ def _read_again(builder: RunBuilder, run: StoredRun, last_parts: dict[str, int])
 
 
 def _suggest_merges(runs: dict[str, StoredRun]) -> None:
-    by_experiment, ages = defaultdict(list), {run_id: age for age, run_id in enumerate(runs)}
+    by_experiment: dict[str, list[RunFile]] = defaultdict(list)
+    ages = {run_id: age for age, run_id in enumerate(runs)}
     for run in runs.values():
         if run.made_by == "ingest" and run.grouped_by != "user":
             by_experiment[run.experiment] += run.files
@@ -157,8 +158,8 @@ def _retry_failures(store: Store) -> IngestSummary:
                 StagedFile(FoundFile(f.path, "", False, f.copy.bytes, f.modified_ns), copy=f.copy)
                 for f in files
             ]
-            for file in staged:
-                read_kept(file, area)
+            for each in staged:
+                read_kept(each, area)
             if mended := [file for file in staged if file.found]:
                 options = IngestOptions(experiment, **files[0].options)
                 summary += Commit(RunBuilder(store, area), options, mended).run()

@@ -74,7 +74,7 @@ class Metadata:
             copied["job_id"] = named[1]
         facts, params = reading.facts, reading.facts.params
         shared = {name: value for name, value in params.items() if not _PER_LAUNCH.search(name)}
-        derived = {
+        derived: Row = {
             "status": facts.status,
             "duration_s": facts.duration_s,
             "host": facts.hosts[0] if facts.hosts else None,

@@ -22,7 +22,8 @@ _SOURCES = "select *, epoch_ns(added_at) as added_ns from store.sources"
 _AMONG = "in (select unnest(from_json({}, '[\"varchar\"]')))"
 
 _RUNS = f"""
-select runs.run_id, sources.* exclude (run_id), runs.name as run, runs.experiment as run_experiment, runs.made_by, runs.grouped_by
+select runs.run_id, sources.* exclude (run_id), runs.name as run,
+  runs.experiment as run_experiment, runs.made_by, runs.grouped_by
 from store.runs left join ({_SOURCES}) as sources using (run_id)
 where runs.run_id {{}}
 order by runs.added_at, runs.run_id
@@ -42,7 +43,8 @@ _RELATED = f"""in (
       or path {_AMONG.format("$paths")}
       or (outline ->> 'run_key') {_AMONG.format("$keys")}
       or coalesce(folder, own_folder) {_AMONG.format("$folders")} and made_by = 'ingest'
-      or folder is null and parse_dirpath(own_folder) {_AMONG.format("$folders")} and made_by = 'ingest'
+      or folder is null and parse_dirpath(own_folder) {_AMONG.format("$folders")}
+        and made_by = 'ingest'
       or $run in (run, options ->> 'run') and made_by = 'ingest'
     )
     or (is_ours or $experiment = 'default') and (outline ->> 'job_id') {_AMONG.format("$jobs")}
@@ -107,7 +109,8 @@ def files_at(store: Store, experiment: str, paths: list[str]) -> list[RunFile]:
     """What is stored for these paths, also outside any run."""
     query = f"""
         select sources.* from ({_SOURCES}) as sources left join store.runs using (run_id)
-        where $experiment in (sources.experiment, runs.experiment) and path {_AMONG.format("$paths")}
+        where $experiment in (sources.experiment, runs.experiment)
+          and path {_AMONG.format("$paths")}
     """
     rows = _rows(store, query, {"experiment": experiment, "paths": _listed(paths)}) if paths else []
     return list(map(RunFile.of_source, rows))
@@ -172,8 +175,8 @@ def replace_loose_files(
     """Store files that belong to no run, in place of earlier ones. Returns those ones' pieces."""
     earlier = fetch_column(
         connection,
-        f"delete from store.sources where run_id is null and experiment = ? and path {_AMONG.format('?')} "
-        "returning coalesce(pieces ->> '$[*][0]', [sha256])",
+        "delete from store.sources where run_id is null and experiment = ? "
+        f"and path {_AMONG.format('?')} returning coalesce(pieces ->> '$[*][0]', [sha256])",
         [options.experiment, _listed(read)],
     )
     rows = [file.source_row(options.experiment, options.given(), []) for file in loose]

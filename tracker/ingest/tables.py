@@ -71,7 +71,8 @@ def _add_epochs(record: RunRecord, files: list[RunFile], number: int, cut: float
     ]
     record.add("epochs", [row | more for row, more in zip(chosen, own, strict=True)])
     record.warnings += [
-        f"Its epochs are those of its {files[0].about.format} log, though its {file.about.format} log has more."
+        f"Its epochs are those of its {files[0].about.format} log, "
+        f"though its {file.about.format} log has more."
         for file in files
         if len(rows[file]) > len(chosen)
     ]

@@ -215,7 +215,7 @@ class Run:
                 self._journal.append("span", started=started, **fields)
 
     def instrument(self, schedule: Any, optimizer: Any = None, *, first_step: int = 1) -> None:
-        """Record every pass of a `torch.distributed.pipelining` schedule, with CUDA events on a GPU.
+        """Record every pass of a `torch.distributed.pipelining` schedule, by CUDA events on a GPU.
 
         With `optimizer` (one, or a list), its updates are recorded too, and each ends a step.
         Without it, each call of `schedule.step` is a step.

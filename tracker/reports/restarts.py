@@ -25,7 +25,7 @@ def restart_findings(ask: Callable[..., list[Row]]) -> Iterator[str]:
     attempts = ask("attempts", "order by attempt")
     if len(attempts) < 2:
         return
-    causes = Counter(CAUSES.get(attempt["cause"], attempt["cause"]) for attempt in attempts[:-1])
+    causes = Counter(CAUSES.get(attempt["cause"], "error") for attempt in attempts[:-1])
     named = [cause if count == 1 else f"{cause} ×{count}" for cause, count in causes.items()]
     times = {1: "once", 2: "twice"}.get(len(attempts) - 1, f"{len(attempts) - 1} times")
     sentence = f"Restarted {times} ({', '.join(named)})."

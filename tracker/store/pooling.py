@@ -146,11 +146,13 @@ def _copy_series(
     query = "select series_id from store.series where run_id = any(?) order by all"
     old_ids = fetch_column(connection, query, [run_ids])
     connection.execute(
-        "create or replace temp table ids as select unnest(?::bigint[]) as old, unnest(?::bigint[]) as new",
+        "create or replace temp table ids as "
+        "select unnest(?::bigint[]) as old, unnest(?::bigint[]) as new",
         [old_ids, [series.new_id() for _ in old_ids]],
     )
     connection.execute(
-        "update store.series set series_id = new from ids where series_id = old and run_id = any(?)",
+        "update store.series set series_id = new from ids "
+        "where series_id = old and run_id = any(?)",
         [run_ids],
     )
     # Saved readings name the old ids. Without them, a file is read again when its run changes.
@@ -160,7 +162,10 @@ def _copy_series(
             f"read_parquet({literal(list(map(exact_pattern, paths)))}, hive_partitioning = false)"
         )
         rows = f"from {files} union all by name " * bool(paths) + f"from other.store.{table}"
-        renumbered = f"(select new as series_id, theirs.* exclude (series_id) from ({rows}) as theirs join ids on series_id = old)"
+        renumbered = (
+            f"(select new as series_id, theirs.* exclude (series_id) "
+            f"from ({rows}) as theirs join ids on series_id = old)"
+        )
         if paths:
             segments.add_from(connection, layout, table, renumbered)
         else:

@@ -78,7 +78,8 @@ def save_catalogue(connection: Connection, catalogue: Catalogue, *, shipped: boo
 def price_runs(connection: Connection, run_ids: Iterable[str] | None = None) -> list[str]:
     """Give unpriced runs the price of their day, for good. Returns hints for those left without."""
     connection.execute("""
-        update store.runs set instance_type = partition, instance_count = coalesce(instance_count, 1)
+        update store.runs set instance_type = partition,
+          instance_count = coalesce(instance_count, 1)
         where instance_type is null
           and lower(partition) in (select lower(instance_type) from store.prices)
     """)

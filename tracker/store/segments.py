@@ -74,7 +74,8 @@ def append(connection: Connection, layout: Layout, table: str, grown: Sequence[S
         connection.unregister("columnar")
     in_files = f"select {_columns(table)} from {_read(paths)} union all " if paths else ""
     connection.execute(
-        f"create or replace temp view new_{table} as {in_files} select {_columns(table)} from {held}"
+        f"create or replace temp view new_{table} as {in_files} "
+        f"select {_columns(table)} from {held}"
     )
     if sum(len(rows) for _, rows in batches) >= series.SEGMENT_ROWS_AT_LEAST:
         add_from(connection, layout, table, held)
@@ -180,7 +181,8 @@ def _adopt(connection: Connection, layout: Layout, table: str, staged: Path) -> 
     path = layout.segments / table / f"{uuid.uuid4().hex}.parquet"
     connection.execute(
         "insert into store.segments by name select ? as table_name, ? as file_name, ? as sha256, "
-        f"count(*) as rows, min(series_id) as first_series, max(series_id) as last_series from {_read([staged])}",
+        f"count(*) as rows, min(series_id) as first_series, max(series_id) as last_series "
+        f"from {_read([staged])}",
         [table, path.name, sha256_of(staged)],
     )
     move_into_place([(staged, path)])

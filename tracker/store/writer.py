@@ -79,7 +79,11 @@ def write_runs(
     replaced = list(stored)
     for old_id, run_id in (absorbed or {}).items():
         stored[run_id] = with_absorbed(stored[run_id], stored.pop(old_id))
-        query = "update store.runs set parent_run_id = $1, stated = json_merge_patch(stated, {parent_run_id: $1}::json) where parent_run_id = $2"
+        query = """
+            update store.runs
+            set parent_run_id = $1, stated = json_merge_patch(stated, {parent_run_id: $1}::json)
+            where parent_run_id = $2
+        """
         connection.execute(query, [run_id, old_id])
     summed = fetch_rows(connection, _STILL_SUMMED, [replaced]) if replaced else []
     if replaced:

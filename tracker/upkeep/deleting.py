@@ -20,7 +20,8 @@ _REMEMBER = """
 insert into store.deletions by name
 select distinct run_id as deleted_run_id, $2 as deleted_ns, part, sha256, bytes, pieces,
   sha256(sources.experiment || '/' || path) as place,
-  sha256(concat_ws('/', sources.experiment, parse_filename(path, 'forward_slash'), sha256)) as content,
+  sha256(concat_ws('/', sources.experiment, parse_filename(path, 'forward_slash'), sha256))
+    as content,
   try_cast(outline ->> 'first_ns' as bigint) as first_ns,
   outline -> 'opening' as opening
 from store.runs left join store.sources using (run_id)

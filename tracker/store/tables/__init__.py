@@ -32,7 +32,7 @@ def fault_in_rows(table: str, rows: list[Row]) -> str | None:
     """What keeps a reader's rows out of a table, as the table's class defines it."""
     if table not in READ_TABLES:
         return f"an unknown table, {table!r}.{did_you_mean(table, READ_TABLES)}"
-    classes = (mapper.class_ for mapper in Table._sa_registry.mappers)  # type: ignore[attr-defined]
+    classes = (mapper.class_ for mapper in Table._sa_registry.mappers)
     model = next(each for each in classes if each.__tablename__ == table)
     fields = {name: field for name, field in model.model_fields.items() if name not in _FILLED_IN}
     if unknown := sorted(map(str, set().union(*rows) - fields.keys())):
