@@ -59,7 +59,7 @@ select
         when is_torchtitan or given['fsdp'] ilike '%_shard%' and given['fsdp'] not ilike '%no_shard%'
             or _switch(given['fsdp'])
             then case
-                when lower(given['reshard']) in ('never', 'false') then 2
+                when lower(given['reshard']) in ('never', 'false', 'optim_grads') then 2
                 -- In a pipeline, torchtitan keeps its weights gathered unless told otherwise.
                 when is_torchtitan and pp > 1 and given['reshard'] is distinct from 'always' then 2
                 else 3

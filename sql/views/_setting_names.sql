@@ -50,7 +50,7 @@ from (values
     ('deepspeed', ['deepspeed']),
     ('distributed_optimizer', ['use_distributed_optimizer']),
     ('fsdp', ['fsdp', 'use_torch_fsdp2', 'use_megatron_fsdp', 'use_custom_fsdp']),
-    ('reshard', ['fsdp_reshard_after_forward', 'fsdp_config_reshard_after_forward']),
+    ('reshard', ['fsdp_reshard_after_forward', 'fsdp_config_reshard_after_forward', 'data_parallel_sharding_strategy']),
     ('sequence_parallel', ['sequence_parallel']),
     ('recompute', ['recompute', 'recompute_granularity', 'activation_checkpoint_mode', 'activation_checkpoint']),
     ('checkpointing', ['checkpoint_activations', 'fsdp_config_activation_checkpointing', 'gradient_checkpointing', 'activation_checkpointing', 'recompute_layer']),

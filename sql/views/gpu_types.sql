@@ -1,12 +1,12 @@
 -- One row per kind of GPU whose specifications Tracker ships.
 -- gpu: its name. A driver's or a cloud's spelling is matched to it.
 -- family: GPUs of one family have the same chip, and `tracker estimate` learns from them together.
--- memory_gib: memory that a program can use, in GiB.
+-- memory_gib: about what the driver reports, in GiB; a little under the nominal size.
 -- peak_tflops: dense 16-bit matrix arithmetic, without sparsity, in TFLOP/s.
 -- memory_gb_per_s: memory bandwidth, in GB/s.
 -- link_gb_per_s: bandwidth to the other GPUs of a machine in one direction, in GB/s.
--- network_gbps: each GPU's share of the network in the usual machine, in gigabits per second.
--- source: the maker's page for it. Makers state rates with sparsity and links in both directions, which are halved here.
+-- network_gbps: its share of the network, assumed where no machine type says, in gigabits per second.
+-- source: the maker's page for its rates. Makers state rates with sparsity and links in both directions, which are halved here.
 select
     gpu,
     family,

@@ -43,6 +43,7 @@ def spec(tmp_path, monkeypatch):
     return path
 
 
+@pytest.mark.slow
 def test_the_frontier_runs_from_the_fastest_to_the_cheapest(warehouse, spec, ask, cli, tmp_path):
     rows = warehouse.advise(spec)
     assert list(zip(rows.gpu, rows.gpus, rows.choice.fillna(""), strict=True)) == [
@@ -71,6 +72,7 @@ def test_the_frontier_runs_from_the_fastest_to_the_cheapest(warehouse, spec, ask
     assert ask(paired) == [(rows.run[1], "real-1", pytest.approx(0.1))]
 
 
+@pytest.mark.slow
 def test_limits_choose_among_the_candidates(warehouse, spec, cli):
     slow, fast = warehouse.advise(spec).days[[1, 0]]
     rows = warehouse.advise(spec, set={"deadline_days": (slow + fast) / 2})
@@ -105,6 +107,7 @@ def test_the_flags_read_back_as_the_same_layout(add_runs, ask):
     layouts = [
         gpt(gpus=64, pp=4, virtual_stages=2, recompute="full"),
         gpt(tp=1, pp=1, cp=2, zero_stage=3, sequence_parallel=False, microbatch_size=2),
+        gpt(pp=1, zero_stage=2),
         gpt(zero_stage=0, recompute="selective"),
     ]
     keys = "dp tp pp virtual_stages cp zero_stage recompute microbatch_size global_batch_size"

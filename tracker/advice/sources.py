@@ -106,8 +106,8 @@ def _layout_of(store: Store, ref: str) -> Row:
     rows = store.rows(_RUN, [resolve_run(store, ref)])
     if not rows:
         raise TrackerError(
-            f"The parameters of {ref} do not give a transformer's layers, width and heads. Add them "
-            "with `tracker edit REF --param layers=N`, or describe the model in a spec."
+            f"The parameters of {ref} do not give a transformer's layers, width and heads. Add "
+            "them with `tracker edit REF --param layers=N`, or describe the model in a spec."
         )
     if what := rows[0]["not_modelled"]:
         raise TrackerError(f"{ref}: {unmodelled(what)}.")
