@@ -38,6 +38,7 @@ def seconds(reading):
         (kill() + TRACEBACK + "RuntimeError: reset\n", "incomplete", "cancelled", "CANCELLED"),
         (TRACEBACK + "KeyboardInterrupt\n", "incomplete", "cancelled", "Keyboard"),
         (TRACEBACK + "ValueError: no\n" + kill(), "failed", "error", "ValueError: no"),
+        (TRACEBACK + "    except OutOfMemoryError:\nKeyError: 3\n", "failed", "error", "KeyError"),
         (TIMEOUT + TRACEBACK + NO_MEMORY, "failed", "out_of_memory", "2 GiB"),
         ("slurmstepd: error: Detected 1 oom_kill event in StepId=12.0.\n", "failed", "out_of_memory", "oom"),
         (TIMEOUT + kill("DUE TO TIME LIMIT ", "00:20:00"), "failed", "collective_timeout", "Watchdog"),
@@ -114,6 +115,27 @@ def test_launches_that_only_slurm_tells_of(tmp_path):
         ((7200, 7230), "preempted", None),
         ((10_803, 10_804), None, 4),
     ]
+
+
+@pytest.mark.parametrize(
+    ("between", "later", "launches"),
+    [
+        (kill("DUE TO PREEMPTION ", "00:00:03"), "00:03:00", [(1, 3), (4, 4)]),
+        (
+            "E0101 00:00:03.0 4 api.py:8] failed (exitcode: -9) local_rank: 1\n",
+            "00:00:30",
+            [(1, 2), (3, 4)],
+        ),
+        (TRACEBACK, "00:03:00", [(1, 4)]),
+    ],
+)
+def test_a_restart_that_loses_no_step(tmp_path, between, later, launches):
+    times = enumerate(("00:00:01", "00:00:02", "00:00:04", later), 1)
+    lines = [f"2024-01-01 {at} step {step} loss 2.5\n" for step, at in times]
+    runs = read_text(
+        tmp_path, "".join([*lines[:2], between, *lines[2:], "2024-01-01 00:03:01 step 5 loss 2\n"])
+    )
+    assert [(run.first_step, min(run.last_step, 4)) for run in runs] == launches
 
 
 def test_dates_that_lines_only_mention_do_not_count(tmp_path):

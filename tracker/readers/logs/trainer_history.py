@@ -41,6 +41,9 @@ def add_history(
     if closing and runtime and run.last_step and not run.first_step:
         run.first_step = _first_step(entries, closing, runtime, run.last_step)
     timed = _running_times(entries)
+    if timed and not run.first_step and not closing:
+        earlier = [e.step for e in entries if "loss" in e.names and e.step and e.step < timed[0][0]]
+        run.first_step = max(earlier, default=0) + 1
     run.facts.duration_s = runtime or (timed[-1][1] if timed else elapsed_s) or None
     if run.first_step and run.last_step and run.last_step >= run.first_step:
         end = [(run.last_step, runtime)] if runtime else timed[-1:] or [(run.last_step, elapsed_s)]

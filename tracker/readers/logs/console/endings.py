@@ -11,6 +11,8 @@ from tracker.records import Cause, Status
 Sign: TypeAlias = Cause | Literal["traceback", "exception", "job"]
 
 MESSAGE_CHARACTERS = 300
+# torchrun says this once it has ended all of its workers.
+TORCHRUN_FAILURE = "failed (exitcode: "
 
 WORDS = (
     *("CANCELLED", "FAILED", "StepId", "SLURM_JOB", "srun: ", "Traceback", "Error", "Exception"),
@@ -21,6 +23,7 @@ WORDS = (
 )
 _KILL = re.compile(r"\*\*\* (?:JOB|STEP) (\d+)\S* (?:ON \S+ )?(?:CANCELLED|FAILED)\b(.*)")
 _JOB = re.compile(r"(?:\bStepId=|^(?:\++ )?(?:export )?SLURM_JOB_?ID ?[=:] ?)(\d+)")
+_SOURCE_CODE = re.compile(r"^(?:if|except|raise|#) ")
 _SLURM_REASONS: dict[str, Cause] = {
     "PREEMPTION": "preempted",
     "REQUEUE": "preempted",
@@ -77,6 +80,8 @@ def _ending(line: Line) -> Ending | None:
     if kill := _KILL.search(text):
         reasons = (cause for words, cause in _SLURM_REASONS.items() if words in kill[2].upper())
         return Ending(line.number, next(reasons, "cancelled"), message, kill[1], is_kill=True)
+    if _SOURCE_CODE.search(text):
+        return None
     job = _JOB.search(text)
     for sign, pattern in _SIGNS.items():
         if pattern.search(text):

@@ -84,7 +84,7 @@ class Launch:
     kept_until: dict[str, float] = field(default_factory=dict)
     tallies: dict[str, Tally] = field(default_factory=dict)
     saves: Saves = field(default_factory=Saves)
-    # Since its last step: whether something crashed, and when Slurm killed it (0 if undated).
+    # Since its last step: whether something crashed, and when it was killed (0 if undated).
     has_crashed: bool = False
     killed_at: float | None = None
     status: Status | None = None

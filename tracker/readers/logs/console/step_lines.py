@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 from tracker.readers.logs.columns import US_PER_S, Column, carried_forward, is_new_high
 from tracker.readers.logs.console.blocks import Block, Line, Shape
 from tracker.readers.logs.console.descriptions import MEANINGS, Description, Meaning
-from tracker.readers.logs.console.endings import MESSAGE_CHARACTERS, Ending
+from tracker.readers.logs.console.endings import MESSAGE_CHARACTERS, TORCHRUN_FAILURE, Ending
 from tracker.readers.logs.console.launch import Launch, Setup
 from tracker.readers.logs.console.layouts import Columns, Layouts, Series, Statement
 from tracker.readers.logs.console.pairs import is_in_milliseconds
 from tracker.readers.logs.console.stamps import DAY_US, Kind, Stamps
 from tracker.readers.logs.console.statements import add_groups, groups_in, search, statement_in
 from tracker.readers.logs.console.step_timer import Reports, StepTimer
-from tracker.readers.logs.console.surroundings import GRACE_US
 from tracker.readers.logs.run import LogRun
 from tracker.readers.logs.values import seconds_in, whole_number
 
@@ -21,6 +20,8 @@ from tracker.readers.logs.values import seconds_in, whole_number
 RECENT_LINES = 1024
 # Ranks print a start line within this time of each other.
 SAME_START_US = 1800 * US_PER_S
+# No job is back in the queue and training again sooner.
+RESTART_US = 60 * US_PER_S
 
 
 class Page(NamedTuple):
@@ -246,6 +247,8 @@ class StepLines:
         self.launch.has_crashed = True
         if ending.is_kill and self.launch.killed_at is None:
             self.launch.killed_at = at or 0
+        elif TORCHRUN_FAILURE in ending.message:
+            self.launch.killed_at = 0
 
     def _begin_launch(self) -> None:
         self._close()
@@ -287,16 +290,33 @@ class StepLines:
 
     def _first_restart(self, page: Page, rows: Column) -> int | None:
         """The first of these step lines that is a new launch's, though no start line said so."""
+        if not len(rows):
+            return None
+        killed = self._first_after_kill(page.at[rows])
+        back = self._first_step_back(page, rows[:killed])
+        return killed if back is None else back
+
+    def _first_after_kill(self, at: Column) -> int | None:
         import numpy as np
 
         launch = self.launch
-        if not len(rows) or not page.columns:
+        if launch.killed_at is None or launch.starts or not launch.reports:
             return None
-        if launch.reports and launch.killed_at is not None:
-            # It may finish a step between the signal and the kill.
-            at = page.time_at(rows[0] + page.block.first_line)
-            if (at - launch.killed_at > GRACE_US) if at and launch.killed_at else not launch.starts:
-                return 0
+        if not launch.killed_at or math.isnan(at[0]):
+            return 0
+        # It may finish a step after the signal, and Slurm may have killed something else.
+        waited = np.diff(at, prepend=launch.latest.get("at", np.nan))
+        (late,) = (at - launch.killed_at > RESTART_US).nonzero()
+        if len(late) and waited[late[0]] > RESTART_US:
+            return int(late[0])
+        launch.killed_at = None if len(late) else launch.killed_at
+        return None
+
+    def _first_step_back(self, page: Page, rows: Column) -> int | None:
+        import numpy as np
+
+        assert page.columns
+        launch = self.launch
         known = len(launch.recent_steps)
         steps = np.append(launch.recent_steps, page.columns.counters["step"][rows])
         (behind,) = (steps < np.maximum.accumulate(steps))[known:].nonzero()

@@ -86,7 +86,8 @@ class Surroundings:
         after = earlier.last_line if earlier else 0
         gap = dated.between(after, run.first_line)
         times = dict(zip(gap.line.tolist(), gap.at.tolist(), strict=True))
-        dead, killed_at = [], None
+        dead: list[LogRun] = []
+        killed_at = None
         for kill in (e for e in self._endings if e.is_kill and e.line in times):
             is_another = killed_at is not None and times[kill.line] - killed_at > GRACE_US
             if is_another or not (earlier or dead):
