@@ -31,22 +31,23 @@ with paces as (
 
 measured as (
     select
-        *,
-        list_sort(list_transform(json_keys(params), lambda key: {
-            'name': key,
-            'value': params -> ('/' || replace(replace(key, '~', '~0'), '/', '~1'))
-        })) as settings
-    from (select run_id, experiment, version, run, started_at, added_at, git_commit, params,
-        instance_type, instance_count, ranks, cluster from runs where origin = 'measured')
-    join paces using (run_id)
-    left join (select run_id, gpus, gpu_name from _run_gpus) using (run_id)
+        r.run_id, r.experiment, r.version, r.run, r.started_at, r.added_at, r.git_commit,
+        hash(r.instance_type, r.instance_count, r.ranks, r.cluster, g.gpus, g.gpu_name) as hardware,
+        r.params::map(varchar, json) as given,
+        list_sort(map_entries(given)) as settings,
+        hash(settings::varchar) as settings_hash,
+        p.* exclude (run_id)
+    from runs as r
+    join paces as p using (run_id)
+    left join _run_gpus as g using (run_id)
+    where r.origin = 'measured'
 ),
 
 grouped as (
     select
         *,
-        hash(experiment, instance_type, instance_count, ranks, cluster, gpus, gpu_name, is_traced,
-            list_filter(settings, lambda s: regexp_matches(lower(s.name),
+        hash(experiment, hardware, is_traced,
+            list_filter(settings, lambda s: regexp_matches(lower(s.key),
                 '(^|[^a-z])(model|arch|architecture|dataset|task|width|depth|dim|layers|heads|bs|mbs'
                 || '|gbs|gpus|nodes)$|model.(name|size|type)|batch.?size|microbatches|accum|seq.?len'
                 || '|sequence.len|max.len|block.size|context.len|hidden.(size|dim)|d.model|n.embd'
@@ -59,8 +60,8 @@ grouped as (
 pairs as (
     select
         me.run_id, back, earlier.run_id as earlier_id, earlier.step_s,
-        me.settings is not distinct from earlier.settings as is_alike
-    from (select run_id, work, settings, back, position - back as wanted
+        me.settings_hash = earlier.settings_hash as is_alike
+    from (select run_id, work, settings_hash, back, position - back as wanted
         from grouped, range(1, 21) as steps_back(back)) as me
     join grouped as earlier on earlier.work = me.work and earlier.position = me.wanted
     qualify is_alike or count_if(is_alike) over (partition by me.run_id) < 3
@@ -93,15 +94,13 @@ select
     b.previous_run_id,
     nullif(previous.git_commit, me.git_commit) as previous_commit,
     me.git_commit,
-    to_json(map_from_entries(list_filter(
-        list_transform(
-            list_sort(list_distinct(list_transform(me.settings || previous.settings, lambda s: s.name))),
-            lambda wanted: {'name': wanted, 'values': [
-                list_filter(previous.settings, lambda s: s.name = wanted)[1].value,
-                list_filter(me.settings, lambda s: s.name = wanted)[1].value
-            ]}
-        ),
-        lambda change: change['values'][1] is distinct from change['values'][2]
+    to_json(map_from_entries(list_transform(
+        list_sort(list_distinct(list_transform(
+            list_filter(me.settings, lambda s: not list_contains(previous.settings, s))
+                || list_filter(previous.settings, lambda s: not list_contains(me.settings, s)),
+            lambda s: s.key
+        ))),
+        lambda key: {'key': key, 'value': [previous.given[key], me.given[key]]}
     ))) as changed_params
 from grouped as me
 join baselines as b using (run_id)

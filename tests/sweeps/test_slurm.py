@@ -132,7 +132,7 @@ def test_a_job_that_slurm_refuses_leaves_nothing(lab, warehouse):
 
 
 @only_local
-def test_ctrl_c_cancels_the_running_and_the_queued(lab, slurm):
+def test_ctrl_c_cancels_the_running_and_the_queued(lab, slurm, ask):
     options = {"nodelist": "n1", "exclusive": True}
     tracker = lab.start(command=f"echo so far; {HELD}", matrix={"n": [1, 2]}, slurm=options)
     pid = wait_for(lab.work / "started")
@@ -141,7 +141,8 @@ def test_ctrl_c_cancels_the_running_and_the_queued(lab, slurm):
     assert tracker.wait() != 0
     assert not slurm.jobs() and not is_alive(pid)
     assert [(run["status"], run["note"]) for run in lab.runs()] == [("failed", "Interrupted.")] * 2
-    assert {lab.files(index).get("attempt1/stdout.log") for index in (0, 1)} == {"so far\n", None}
+    assert ask("select count(*) from sources where name = 'attempt1/stdout.log'") == [(1,)]
+    assert ask("select count(duration_s) from runs") == [(1,)]
 
 
 @only_local
