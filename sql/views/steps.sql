@@ -41,7 +41,7 @@ wall_clocks as (
 )
 
 select
-    r.run_id,
+    s.run_id,
     r.experiment,
     r.version,
     r.run,

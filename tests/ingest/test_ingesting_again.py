@@ -299,3 +299,11 @@ def test_another_count_of_machines_keeps_the_price_of_each(warehouse, ask, folde
     warehouse.set_price("our-box", 5.0)
     warehouse.edit("a", instance_count=2)
     assert ask("select cost_usd from runs") == [(pytest.approx(4),)]
+
+
+def test_folders_that_hold_parts_of_another_are_its_copies(warehouse, ask, folder):
+    for name, ranks in {"a": [0], "b": [1, 2], "c": [0, 1, 2]}.items():
+        for rank in ranks:
+            rank_trace(folder / name, rank, world=3)
+    warehouse.ingest(folder)
+    assert ask("select run, ranks from runs") == [("c", 3)]

@@ -8,7 +8,7 @@ replaced   anything else at a stored path. It is a new file, and the stored one 
 
 import hashlib
 import posixpath
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -57,7 +57,9 @@ def match(
     matches.files = [file for file in matches.files if file not in outgrown]
 
     originals = _Originals(versions.values(), staged)
-    for file in strangers:
+    # A folder that holds part of another is the copy.
+    sizes = Counter(posixpath.dirname(file.file.path) for file in strangers)
+    for file in sorted(strangers, key=lambda file: -sizes[posixpath.dirname(file.file.path)]):
         path = file.file.path
         for version in versions.get(path, []):
             for old in version:
@@ -219,7 +221,10 @@ class _Originals:
         if (folder, other) not in self._verdicts:
             # Two jobs may agree in one file. A copy agrees in all that it shares.
             here, there = self._contents_in[folder], self._contents_in[other]
-            self._verdicts[folder, other] = all(there.get(n, sha) == sha for n, sha in here.items())
+            known = there if version[0].run_id is None else here | there
+            self._verdicts[folder, other] = all(
+                known.get(name) == sha for name, sha in here.items()
+            )
         is_unique = version[0].role == "log" and bool(
             version[0].about.run_key or version[0].about.is_dated
         )

@@ -20,6 +20,7 @@ from tracker.ingest.seen import Seen
 from tracker.ingest.staging import Batch, StagedFile, Stager, StagingArea, in_batches, stage_here
 from tracker.ingest.summary import IngestSummary, explain_skipped
 from tracker.ingest.zones import HOUR_NS
+from tracker.readers import all_readers
 from tracker.store import Store
 
 
@@ -60,7 +61,8 @@ def survey(
     found = Survey()
     if scheduled and files:
         shared = common_folder([posixpath.dirname(file.path) for file in (files[0], files[-1])])
-        key = digest(repr(options), shared, readers_edition(store.settings()))
+        formats = " ".join(sorted(reader.format for reader in all_readers()))
+        key = digest(repr(options), shared, formats, readers_edition(store.settings()))
         found.seen_path = store.layout.seen / key[:32]
         found.last_seen = Seen.load(found.seen_path)
     others = []

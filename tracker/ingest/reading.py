@@ -18,6 +18,7 @@ from tracker.readers import (
     SourceFile,
     all_readers,
     is_from_outside,
+    reader_named,
     recognises,
 )
 from tracker.records import Facts, as_dicts
@@ -38,9 +39,8 @@ class Described:
 
 
 def readers_edition(settings: Mapping[str, Any]) -> str:
-    """Changes with the readers and their settings, which may then find more in a file."""
-    formats = sorted(reader.format for reader in all_readers())
-    return f"{VERSION} {zlib.crc32(repr([formats, settings]).encode())}"
+    """Changes with Tracker and its settings, which may then find more in a file."""
+    return f"{VERSION} {zlib.crc32(repr(settings).encode())}"
 
 
 def read_file(source: SourceFile) -> list[Described]:
@@ -60,7 +60,7 @@ def read_on(source: SourceFile, stored: Sequence[RunFile]) -> list[Described] | 
     if not all(file.saved and file.index == index for index, file in enumerate(stored)):
         return None
     saved = json.loads(stored[-1].saved or "")
-    reader = next((each for each in all_readers() if each.format == saved["reader"]), None)
+    reader = reader_named(saved["reader"])
     if not (reader and saved["bookmark"] and saved["edition"] == readers_edition(source.settings)):
         return None
     found = [Described(from_json(file.saved or ""), file.about) for file in stored]

@@ -105,6 +105,8 @@ def in_batches(files: Sequence[StagedFile]) -> list[Batch]:
 
 
 def stage_here(batches: Sequence[Batch], area: StagingArea) -> list[StagedFile]:
+    if len(batches) == 1:
+        return stage_batch(batches[0], area)
     all_readers()
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, THREADS_AT_MOST))
     try:
@@ -233,7 +235,7 @@ def _read_steadily(
 def _read_together(sources: list[SourceFile]) -> dict[int, list[Described]]:
     """By each source's id. A file that makes any trouble is left to be read alone."""
     found: dict[int, list[Described]] = {}
-    readers = all_readers()
+    readers = all_readers() if sources[1:] else []
     last = max((place for place, reader in enumerate(readers) if reader.read_many), default=-1)
     try:
         firsts = [next((r for r in readers[: last + 1] if recognises(r, s)), None) for s in sources]

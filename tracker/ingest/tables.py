@@ -74,7 +74,7 @@ def _add_epochs(record: RunRecord, files: list[RunFile], number: int, cut: float
         f"Its epochs are those of its {files[0].about.format} log, "
         f"though its {file.about.format} log has more."
         for file in files
-        if len(rows[file]) > len(chosen)
+        if len(rows[file]) > len(chosen) and file.about.format != files[0].about.format
     ]
 
 

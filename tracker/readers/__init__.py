@@ -28,6 +28,12 @@ def all_readers() -> list[Reader]:
     return sorted(_added + built_in, key=lambda reader: -reader.priority)
 
 
+def reader_named(format: str) -> Reader | None:
+    if format == "journal":  # every query beside a live run asks, and need not load the rest
+        return importlib.import_module(f"{__name__}.journal").READER
+    return next((reader for reader in all_readers() if reader.format == format), None)
+
+
 def is_from_outside(reader: Reader) -> bool:
     return any(reader is added for added in _added)
 

@@ -30,7 +30,9 @@ COUNTS = {
 MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError)
 # A counter that leaps further than this counts samples or tokens, not steps.
 STEPS_BETWEEN_LOGS = 100_000
-FEW_VALUES = 200
+# Importing Arrow takes longer than passing this many rows through Python: of a whole journal, of
+# which there may be thousands, and of what a live one has gained.
+FEW_ROWS, FEW_NEW_ROWS = 200, 20_000
 
 
 @dataclass
@@ -204,6 +206,7 @@ def _first_state(line: bytes) -> _State:
 def _reading(replay: _Replay, source: SourceFile) -> Reading:
     state, header = replay.state, replay.state.header
     timed = replay.timed if state.is_timed else _steps_of_spans(replay.spans)
+    few = FEW_NEW_ROWS if source.bookmark else FEW_ROWS
     reading = Reading(
         "log",
         job=header["run_id"],
@@ -224,13 +227,15 @@ def _reading(replay: _Replay, source: SourceFile) -> Reading:
         message=state.message,
         authority=AUTHORITY,
         facts=Facts(**state.told),
-        tables={"metrics": _metrics(replay), "epochs": state.epochs},
+        tables={
+            "metrics": _metrics(replay, few),
+            "logged_steps": _step_rows(timed, few),
+            "epochs": state.epochs,
+        },
         warnings=_warnings(state),
     )
     reading.facts.status, reading.facts.started_at = state.status, header["at"]
     reading.facts.duration_s = (state.last_ns - header["at"]) / NS_PER_S
-    if timed:
-        reading.tables |= LogRun("journal", steps=timed).reading().tables
     for unit, (first, second, last, total, rises) in state.counts.items():
         # Values that keep rising are running totals, and others are each step's own.
         before = max(2 * first - second, 0) if rises and second and reading.first_step != 1 else 0
@@ -241,6 +246,17 @@ def _reading(replay: _Replay, source: SourceFile) -> Reading:
         reading.bulk[0].rank = header["rank"] or 0
         reading.tables["ranks"] = [{"rank": header["rank"] or 0, "host": header["host"]}]
     return reading
+
+
+def _step_rows(timed: list[Steps], few: int) -> Rows:
+    if sum(each.covered for each in timed) >= few:
+        return LogRun("journal", steps=timed).reading().tables.get("logged_steps", [])
+    return [
+        {"step": each.last - back, "epoch": each.epoch, "duration_s": each.mean_s}
+        | {"started_at": (each.ended_at or 0) - round((back + 1) * each.mean_s * NS_PER_S)}
+        for each in timed
+        for back in reversed(range(each.covered))
+    ]
 
 
 def _steps_of_spans(spans: list[Row]) -> list[Steps]:
@@ -267,7 +283,7 @@ def _warnings(state: _State) -> list[str]:
     return warnings
 
 
-def _metrics(replay: _Replay) -> Rows:
+def _metrics(replay: _Replay, few: int) -> Rows:
     count, rank = len(replay.names), replay.state.header["rank"]
     columns: dict[str, Any] = {
         "name": replay.names,
@@ -277,8 +293,7 @@ def _metrics(replay: _Replay) -> Rows:
         "logged_at": replay.times,
         "rank": [rank] * count,
     }
-    # Importing Arrow takes longer than passing a few rows through Python.
-    if count < FEW_VALUES:
+    if count < few:
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     import pyarrow as pa
 

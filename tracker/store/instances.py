@@ -29,7 +29,10 @@ _idle: list[duckdb.DuckDBPyConnection] = []
 
 def new_instance() -> duckdb.DuckDBPyConnection:
     spill = Path(tempfile.gettempdir()) / f"tracker-{uuid.uuid4().hex}"
-    return duckdb.connect(config=CONFIG | {"temp_directory": str(spill)})
+    # The system caches Parquet files already, and a second cache would grow with each one read.
+    return duckdb.connect(
+        config=CONFIG | {"temp_directory": str(spill), "enable_external_file_cache": False}
+    )
 
 
 @contextmanager
