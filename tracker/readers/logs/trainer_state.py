@@ -35,8 +35,8 @@ def read(source: SourceFile) -> list[Reading]:
         run.facts.params = {k: parameter(v) for k, v in stated.items() if v is not None}
     if closed and steps and run.first_step != 1:
         run.warnings.append(
-            "It was resumed, and times only its last launch. Ingest the console logs beside it "
-            "for the others."
+            "It was resumed, and times only its last launch. The job's console logs have the "
+            "others: ingest them, and join the runs with `tracker merge` if they stay apart."
         )
     reached_plan = steps >= (planned or steps + 1)
     run.facts.status = "finished" if closed or reached_plan else "incomplete"
