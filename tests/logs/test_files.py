@@ -166,7 +166,7 @@ def test_the_folders_of_one_pytorch_writer_are_one_run(warehouse, ask, tmp_path,
         with SummaryWriter(str(folder / f"1704067209.{trial}")) as writer:
             for summary in hparams({"width": trial}, {"score": 3}):
                 writer.file_writer.add_summary(summary)
-            writer.add_scalar("score", 3)
+            writer.add_scalar("score", 3, walltime=START_S + 8)
     warehouse.ingest(folder)
 
     query = "select name, last_value from metric_summary where run = 'lenet' order by name"
