@@ -31,7 +31,7 @@ class TrackerCallback(transformers.TrainerCallback):
         self._options = {"experiment": experiment, "name": name, **options}
         self._count_tokens = count_tokens
         self._recorder: TrainingRecorder | None = None
-        self._first_step = 1
+        self._first_step, self._counted_step = 1, 0
         self._dataset_size: int | None = None
 
     @property
@@ -45,6 +45,7 @@ class TrackerCallback(transformers.TrainerCallback):
         if self._count_tokens and is_text and args.include_num_input_tokens_seen in (False, "no"):
             args.include_num_input_tokens_seen = "all"
         self._first_step, self._dataset_size = state.global_step + 1, None
+        self._counted_step = state.global_step
         with suppress(AttributeError, KeyError, TypeError):
             self._dataset_size = len(parts["train_dataloader"].dataset)
 
@@ -75,7 +76,8 @@ class TrackerCallback(transformers.TrainerCallback):
         if self._recorder is None:
             return
         metrics = {k: v for k, v in logs.items() if k not in ("epoch", "num_input_tokens_seen")}
-        if not any(name.startswith("eval_") for name in metrics):
+        if state.global_step != self._counted_step:
+            self._counted_step = state.global_step
             metrics["tokens"] = state.num_input_tokens_seen or None
             metrics["samples"] = (
                 round(state.epoch * self._dataset_size)

@@ -113,6 +113,7 @@ def _series(name: str, text: str, warnings: list[str]) -> Any:
     return np.array(sound, float).reshape(-1, 3)
 
 
+# Asked first, since a store gives thousands of extracts and their first bytes leave no doubt.
 READER = Reader(
-    "mlflow", recognises, read, 10, split_folder=split_folder, split_database=split_database
+    "mlflow", recognises, read, 100, split_folder=split_folder, split_database=split_database
 )
