@@ -11,6 +11,7 @@ from tracker.live.orders import load_order
 from tracker.scheduling.fixed_order import simulate_fixed_order
 from tracker.scheduling.named_orders import NAMES, name_of, named_order
 from tracker.scheduling.order_file import order_csv, parse_order
+from tracker.scheduling.order_search.plan import plan_orders
 from tracker.scheduling.orders import Pass, checked_order
 
 V_SHAPED = "0F0,0F1,3F0,3B0,3F1,3I1,0B0,3W1,0B1\n1F0,2F0,1F1,2F1,2B0,1B0,2B1,1B1\n"
@@ -177,6 +178,9 @@ def test_the_loader_says_which_stages_to_build_and_refuses_what_pytorch_would_mi
 @pytest.mark.slow
 def test_pytorch_runs_the_files_and_has_the_same_named_orders(training_python, tmp_path):
     orders = {name: named_order(name, 3, 6, 2) for name in NAMES}
+    slow_links = problem("best", 3, 6, chunks=2, memory=2, cluster={"hop_s": 9})
+    slow_links.spec.search.effort = 0.02
+    orders["best"] = plan_orders(slow_links, 0)[-1].order
     for name, order in orders.items():
         (tmp_path / f"{name}.csv").write_text(order_csv(order))
     classes = {

@@ -10,6 +10,7 @@ from tracker.errors import TrackerError
 from tracker.scheduling.balance import balanced
 from tracker.scheduling.fixed_order import simulate_fixed_order
 from tracker.scheduling.order_search.bounds import order_bound
+from tracker.scheduling.order_search.graph import order_from
 from tracker.scheduling.order_search.plan import plan_orders
 from tracker.scheduling.order_search.search import OrderSearch
 from tracker.scheduling.orders import BadOrderError, Order, Pass, checked_order
@@ -103,8 +104,19 @@ def test_a_tiny_problem_gets_the_best_of_all_orders(seed):
 def test_a_slow_link_is_crossed_once_each_way_wherever_its_ranks_are_listed():
     hop_s = [[30 * (a % 2 != b % 2) for b in range(4)] for a in range(4)]
     made = posed(4, 8, cluster={"hop_s": hop_s}, chunks=2)
-    best: Order = OrderSearch(made, 0.02, np.random.default_rng(0)).run([])[0]
+    best: Order = OrderSearch(made, 0.02, np.random.default_rng(0)).run([])
     assert sum(a % 2 != b % 2 for a, b in itertools.pairwise(best.rank_of)) == 1
+
+
+def test_the_search_times_its_orders_as_the_simulator_does():
+    generator = random.Random(2)
+    for _ in range(20):
+        made = posed(3, 5, chunks=2, memory=3, **random_times(generator, 3))
+        search = OrderSearch(made, 1, np.random.default_rng(0))
+        built = search._built(search._new(tuple(generator.sample([0, 1, 2] * 2, 6)), True))
+        for trial in (built, search._annealed(built, 20)):
+            order = order_from(search.prepared(trial.rank_of, True)[0], trial.sequence, True)
+            assert trial.seconds == pytest.approx(simulate_fixed_order(made, order).iteration_s)
 
 
 def test_a_seed_gives_one_order():

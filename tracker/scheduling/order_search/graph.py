@@ -97,8 +97,12 @@ class GraphMaker:
         passes["follows"] = np.where(numbers == 0, NONE, np.arange(len(passes)) - 1)
         streams_of = np.argsort(streams["rank"], kind="stable").reshape(len(self.nodes), -1)
         passes["work_s"][streams_of[:, 0] * count] += self.first_s
-        room = min(pipeline.memory or count, count) * len(ranks) // len(self.nodes)
-        return Graph(passes, streams_of, self.last_s, count, room)
+        return Graph(passes, streams_of, self.last_s, count, self.room(rank_of))
+
+    def room(self, rank_of: Sequence[int]) -> int:
+        pipeline = self.problem.spec.pipeline
+        memory = min(pipeline.memory or pipeline.microbatches, pipeline.microbatches)
+        return memory * len(rank_of) // len(self.nodes)
 
 
 def distinct_replicas(problem: Problem) -> list[list[int]]:

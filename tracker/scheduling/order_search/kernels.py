@@ -50,6 +50,8 @@ class Sweeps(NamedTuple):
     urgency: float
     # How much of its slack a path that is not the longest may give up.
     slack_share: float
+    # The typical worsening by a whole sweep that is not undone.
+    tolerance_s: float
     # DRAWS distances to fetch a pass from, each at most REACH.
     distances: Ints
 
@@ -292,7 +294,7 @@ def anneal(graph: Graph, scratch: Scratch, leg: Sweeps, sequence: Ints, best: In
     run first. All before that moment is timed, and the tails say how long the rest must take, so
     a move is judged without simulating the step again.
     """
-    best_s, random = np.inf, np.uint64(leg.seed)
+    best_s, energy_s, bits, random = np.inf, np.inf, 0, np.uint64(leg.seed)
     for sweep in range(len(leg.temperatures_s) + 1):
         step_s = _measure_tails(graph, scratch, sequence)
         if step_s <= best_s * (1 + 1e-12):
@@ -313,5 +315,11 @@ def anneal(graph: Graph, scratch: Scratch, leg: Sweeps, sequence: Ints, best: In
                 end_s = max(end_s, _run(graph, scratch, number))
                 scratch.spare[ran] = number
                 ran += 1
-        _sort_by_start(scratch, sequence, end_s)
+        # A step is often as long after a good sweep as before, so every rank's end counts too.
+        tried_s = end_s
+        for rank in range(len(scratch.free_s)):
+            tried_s += scratch.free_s[rank] / len(scratch.free_s)
+        if tried_s <= energy_s + leg.tolerance_s * _LUCK[(bits >> 8) & (DRAWS - 1)] + 1e-9:
+            energy_s = tried_s
+            _sort_by_start(scratch, sequence, end_s)
     return best_s

@@ -66,10 +66,10 @@ def _best_outcome(
     """The search's model leaves out some waits, so the simulator has the last word."""
     fitting = [outcome for outcome in named if not outcome.broken_rules]
     bound, search = order_bound(problem), OrderSearch(problem, effort, rng)
-    orders = search.run([outcome.order for outcome in fitting if outcome.order])
-    found = [ordered_outcome(problem, _joined(order), BEST) for order in orders]
+    order = search.run([outcome.order for outcome in fitting if outcome.order])
+    found = ordered_outcome(problem, _joined(order), BEST)
     # A named order wins a tie, being simpler to run.
-    best = min(fitting + found, key=lambda outcome: round(outcome.timeline.iteration_s, 9))
+    best = min([*fitting, found], key=lambda outcome: round(outcome.timeline.iteration_s, 9))
     return replace(best, strategy=BEST, bound=bound, evaluations=search.evaluations)
 
 
