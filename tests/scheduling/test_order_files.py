@@ -158,6 +158,8 @@ def test_an_ingested_order_has_no_time_until_it_is_given_some(warehouse, tmp_pat
     query = "select run, strategy, chunks, peak_microbatches, iteration_s is null from schedules"
     assert warehouse.sql(query).to_numpy().tolist() == [["v", "custom", 2, 2, True]]
     assert warehouse.export_schedule("v", tmp_path / "out.csv").read_text() == V_SHAPED
+    with pytest.raises(TrackerError, match="v has no times"):
+        warehouse.simulate("v")
     timed = warehouse.simulate("v", set={"model.forward_s": 2, "model.backward_s": 4})
     assert timed.iteration_s.tolist() == [16]
 

@@ -119,6 +119,13 @@ def test_the_search_times_its_orders_as_the_simulator_does():
             assert trial.seconds == pytest.approx(simulate_fixed_order(made, order).iteration_s)
 
 
+def test_an_order_that_needs_more_memory_than_1f1b_is_pointed_out_if_no_limit_is_given(caplog):
+    plan_orders(posed(2, 8, cluster={"hop_s": 10}, memory=8), 0)
+    assert not caplog.text
+    plan_orders(posed(2, 8, cluster={"hop_s": 10}), 0)
+    assert "Set pipeline.memory" in caplog.text
+
+
 def test_a_seed_gives_one_order():
     made = posed(3, 6, chunks=2, memory=2, cluster={"hop_s": 5})
     assert plan_orders(made, 7)[-1].order == plan_orders(made, 7)[-1].order

@@ -45,6 +45,8 @@ def simulation_jobs(store: Store, source: str | Path, settings: Mapping[str, Any
     decided = [kept for kept in named if kept.slots or (was_searched and kept.order())]
     if not decided and named[0].strategy in STRATEGIES:
         raise TrackerError(f"{source} has a reported time but no routes. Name another run.")
+    if "model" not in stored.spec and not any("model" in key for key in settings):
+        raise TrackerError(f"{source} has no times. Give them, as in --set model.forward_s=0.1.")
     reordered = "pipeline.order" in settings or "matrix.pipeline.order" in settings
     if reordered:  # a fixed order takes the place of the routes
         decided = []

@@ -1,5 +1,6 @@
 """A plan of orders: the best that the search finds, beside every named order that can run."""
 
+import logging
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,6 +17,8 @@ from tracker.scheduling.orders import Order, Pass
 from tracker.scheduling.outcome import Outcome, Rebalanced
 from tracker.scheduling.problem import Problem
 from tracker.scheduling.timeline import check_size
+
+log = logging.getLogger(__name__)
 
 # The search after moving layers only has to show whether that is worth doing.
 BALANCED_EFFORT = 0.25
@@ -34,6 +37,14 @@ def plan_orders(problem: Problem, seed: int) -> list[Outcome]:
 
     named = _named_outcomes(problem)
     best = _best_outcome(problem, named, problem.spec.search.effort, rng)
+    held = max(best.timeline.peak_held)
+    if pipeline.memory is None and held > len(problem.placement):
+        log.warning(
+            "The best order holds %g microbatches on a rank, where 1F1B holds at most %d. "
+            "Set pipeline.memory to what a rank has room for.",
+            held,
+            len(problem.placement),
+        )
     if balance:
         effort = problem.spec.search.effort * BALANCED_EFFORT
         moved = _best_outcome(balance.problem, _named_outcomes(balance.problem), effort, rng)
