@@ -135,7 +135,8 @@ def test_the_files_of_dlio_are_one_run(warehouse, store, tmp_path):
     warehouse.ingest(tmp_path / "unet", timezone="UTC", instance="p2.xlarge")
 
     assert store.rows("select run, duration_s, params ->> 'reader_batch_size' as b from runs") == [
-        {"run": "unet", "duration_s": 8, "b": "4"}
+        # The log's last dated line comes a second after the summary's end.
+        {"run": "unet", "duration_s": 9, "b": "4"}
     ]
     assert store.rows("select kind, duration_s, cost_usd from phases order by started_at") == [
         {"kind": "train", "duration_s": 3, "cost_usd": pytest.approx(0.00075)},
