@@ -32,16 +32,18 @@ stretches as (
     select
         run,
         rank,
+        -- The last point has a stretch of its own, so a curve ends on its latest value.
+        floor((x - from_x) * ((slices - 1) / greatest(to_x - from_x, 1e-12)) + 1e-6)::smallint
+            as slice,
         {
-            first_x: min(x), last_x: max(x), last: arg_max_null(y, x), mean: avg(y),
-            low_x: arg_min(x, y), low: min(y), high_x: arg_max(x, y), high: max(y),
+            low_x: arg_min(x, y), low: min(y), high_x: arg_max(x, y), high: max(y), mean: avg(y),
             not_finite_x: min(if(y is null, x, null))
         } as stretch
     from placed
     where x between from_x and to_x
-    group by run, rank, ((x - from_x) * ((slices - 1) / greatest(to_x - from_x, 1e-12)))::smallint
+    group by run, rank, slice
 )
 
-select run, rank, list(stretch order by stretch.first_x) as stretches
+select run, rank, list(stretch order by slice) as stretches
 from stretches
 group by run, rank

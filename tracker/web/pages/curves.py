@@ -183,14 +183,13 @@ def _groups(connection: Connection, runs: Sequence[Row], field: Field) -> dict[s
 
 def _extremes(line: Line) -> tuple[list[float], list[float]]:
     points = {(s[f"{end}_x"], s[end]) for s in line.stretches for end in ("low", "high")}
-    points |= {(s["last_x"], s["last"]) for s in line.stretches[-1:]}
     known = sorted(point for point in points if point[1] is not None)
     return [x for x, _ in known], [y for _, y in known]
 
 
 def _means(line: Line) -> tuple[list[float], list[float]]:
     known = [stretch for stretch in line.stretches if stretch["mean"] is not None]
-    return [(s["first_x"] + s["last_x"]) / 2 for s in known], [s["mean"] for s in known]
+    return [(s["low_x"] + s["high_x"]) / 2 for s in known], [s["mean"] for s in known]
 
 
 def _not_finite(lines: list[Line]) -> list[float]:
