@@ -24,6 +24,14 @@ monitored as (
     group by run_id
 ),
 
+-- Only traced steps have bubbles, and logged ones may be millions.
+bubbles as (
+    select run_id, sum(bubble_fraction * cost_usd) as bubble_usd
+    from steps
+    where start_ns is not null
+    group by run_id
+),
+
 shares as (
     select
         run_id,
@@ -50,5 +58,5 @@ select
     r.usd_per_hour / 3600 * r.duration_s * s.unused_share as unused_gpu_usd
 from shares as s
 join _runs as r using (run_id)
-left join step_summary as b using (run_id)
+left join bubbles as b using (run_id)
 where r.origin = 'measured'

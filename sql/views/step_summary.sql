@@ -7,7 +7,7 @@
 -- cost_usd: what the steps cost together, in US dollars.
 -- bubble_usd: the part of that in which ranks did not compute, in US dollars.
 select
-    r.run_id,
+    s.run_id,
     r.experiment,
     r.version,
     r.run,

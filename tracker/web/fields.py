@@ -103,7 +103,8 @@ def _json_pointers(name: str) -> list[str]:
 def with_results(connection: Connection, runs: Sequence[Row]) -> list[Row]:
     """Rows of `runs`, each with a value under the key of every field that it has."""
     ids = [run["run_id"] for run in runs]
-    of_these = "where run_id in (select unnest(?::varchar[]))"
+    # Unlike a subquery, this filter is applied before the steps of all runs are summed.
+    of_these = "where list_contains(?::varchar[], run_id)"
     found: dict[str, Row] = defaultdict(dict)
     for view in ("step_summary", "epoch_summary"):
         columns = ", ".join(name for name, source in RESULTS.items() if source == view)
@@ -111,15 +112,15 @@ def with_results(connection: Connection, runs: Sequence[Row]) -> list[Row]:
             connection, f"select run_id, {columns} from {view} {of_these}", [ids]
         ):
             found[row["run_id"]] |= row
-    query = f"select run_id, name, last_value from metric_summary {of_these}"
+    query = """select run_id, name, last_value from metric_summary
+        where run_id in (select unnest(?::varchar[]))"""
     for run_id, name, value in connection.execute(query, [ids]).fetchall():
         found[run_id][METRIC + name] = value
-    return [
-        run
-        | found[run["run_id"]]
-        | {PARAMETER + name: value for name, value in parameters_of(run["params"]).items()}
-        for run in runs
-    ]
+    return [with_parameters(run) | found[run["run_id"]] for run in runs]
+
+
+def with_parameters(run: Row) -> Row:
+    return run | {PARAMETER + name: value for name, value in parameters_of(run["params"]).items()}
 
 
 def telling_fields(runs: Sequence[Row], prefix: str) -> list[Field]:

@@ -13,7 +13,7 @@ from tracker.web.addresses import Arguments, NotFoundError, address, window
 from tracker.web.blocks import Block, Chart, Choice, Figure, Section, joined, left_out
 from tracker.web.cells import grid, is_cut_short
 from tracker.web.charts.curves import Curve, Look, curves_figure, runaways, smoothed
-from tracker.web.fields import Field, with_results
+from tracker.web.fields import Field, with_parameters
 from tracker.web.lines import AXES, LINES_SHOWN, Line, Plot, Plotter
 from tracker.web.pages.names import distinct_names, with_status
 from tracker.web.search import runs_with_ids
@@ -102,7 +102,7 @@ class _Drawing:
 
     def __init__(self, connection: Connection, runs: Sequence[Row], options: Options) -> None:
         self.options = options
-        self._groups = _groups(connection, runs, Field(options.group)) if options.group else {}
+        self._groups = _groups(runs, Field(options.group)) if options.group else {}
         if options.group:
             self.note = left_out(LINES_SHOWN, len(self._groups), "groups", "the largest")
             largest = sorted(self._groups, key=lambda name: -len(self._groups[name]))[:LINES_SHOWN]
@@ -174,9 +174,9 @@ class _Drawing:
         return curves
 
 
-def _groups(connection: Connection, runs: Sequence[Row], field: Field) -> dict[str, list[Row]]:
+def _groups(runs: Sequence[Row], field: Field) -> dict[str, list[Row]]:
     groups = defaultdict(list)
-    for run in sorted(with_results(connection, runs), key=field.sort_key):
+    for run in sorted(map(with_parameters, runs), key=field.sort_key):
         groups[field.text(run)].append(run)
     return groups
 

@@ -43,7 +43,7 @@ def experiment_page(connection: Connection, name: str, arguments: Arguments) -> 
         result = next((one for one in results if one.key == arguments.get("y")), results[0])
         goal = arguments.get("best") or ("highest" if is_higher_better(result.name) else "lowest")
         search = replace(search, sort=result.key, descending=goal == "highest")
-        if best := _best(connection, search):
+        if best := _best(connection, search, runs):
             figures.append((f"Best, by the {goal} {result.label.lower()}", run_cell(best)))
             runs = [*(run for run in runs if run["run_id"] != best["run_id"]), best]
         chart = _results_section(runs, results, search, best, arguments)
@@ -94,7 +94,7 @@ def _results_of(runs: list[Row]) -> list[Field]:
     return list(filter(having, dict.fromkeys([*leading, *map(Field, RESULTS), *metrics])))
 
 
-def _best(connection: Connection, search: Search) -> Row | None:
+def _best(connection: Connection, search: Search, latest: list[Row]) -> Row | None:
     """Only a finished run can be the best: a crash is quick and cheap."""
     values, bound = Field(search.sort).query()
     query = f"""
@@ -103,7 +103,10 @@ def _best(connection: Connection, search: Search) -> Row | None:
         order by origin = 'simulated', value {"desc" if search.descending else "asc"}, run
         limit 1"""
     found = fetch_column(connection, query, [*bound, search.experiment])
-    return with_results(connection, runs_with_ids(connection, found))[0] if found else None
+    known = [run for run in latest if run["run_id"] in found]
+    if found and not known:
+        known = with_results(connection, runs_with_ids(connection, found))
+    return known[0] if known else None
 
 
 def _results_section(

@@ -4,7 +4,7 @@ from tracker.results import counted
 from tracker.store.connections import Connection
 from tracker.web.addresses import Arguments, address
 from tracker.web.blocks import Cell, Choice, Empty, Page, Section, joined, left_out
-from tracker.web.fields import PARAMETER, Field, telling_fields, with_results
+from tracker.web.fields import PARAMETER, Field, telling_fields, with_parameters
 from tracker.web.pages.curves import metrics_section, pace_section
 from tracker.web.search import Search, find_runs, runs_with_ids
 
@@ -15,7 +15,7 @@ _GROUPING_COLUMNS = ("experiment", "version", "instance_type", "status")
 def overlay_page(connection: Connection, arguments: Arguments) -> Page:
     search, group = Search.of(arguments), arguments.get("group", "")
     run_ids = find_runs(connection, search).run_ids
-    runs = with_results(connection, runs_with_ids(connection, run_ids[:RUNS_OVERLAID]))
+    runs = list(map(with_parameters, runs_with_ids(connection, run_ids[:RUNS_OVERLAID])))
     sections = [metrics_section(connection, runs, arguments), pace_section(connection, runs, group)]
     if not any(section.blocks for section in sections):
         nothing = "These runs have logged no curves." if runs else "No run fits this search."

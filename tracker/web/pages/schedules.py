@@ -47,7 +47,7 @@ _PLANS = """
         min(made_by) as made_by,
         max(added_at) as added_at,
         count(*) over () as plans
-    from (select run_id, plan_id, strategy from schedules)
+    from (select run_id, plan_id, strategy from store.schedules)
     join runs using (run_id)
     group by plan_id
     order by plan_id = ? desc, added_at desc, experiment, name
@@ -73,7 +73,7 @@ _OF_VERSIONS = "list_contains($1::varchar[], s.experiment || '@' || s.version)"
 _VERSIONS = """
     select experiment, version, list(distinct strategy order by strategy) as strategies,
         count(*) over () as total
-    from (select run_id, strategy from schedules) join runs using (run_id)
+    from (select run_id, strategy from store.schedules) join runs using (run_id)
     group by experiment, version
     order by list_contains($1::varchar[], experiment || '@' || version) desc, max(added_at) desc
     limit $2
