@@ -40,7 +40,7 @@ def results_figure(
             "name": name,
             "x": [places[run["run_id"]] for run in chosen],
             "y": [heights[run["run_id"]] for run in chosen],
-            "marker": {"size": 10, "opacity": 0.85, "symbol": symbols} | marker,
+            "marker": {"size": 10, "opacity": 0.9, "symbol": symbols} | marker,
             "hovertext": [_described(run, [x, y, *filter(None, [colour])]) for run in chosen],
             "hoverinfo": "text",
             "customdata": [run_address(run["run_id"]) for run in chosen],
@@ -108,7 +108,8 @@ def _y_axis(runs: list[Row], y: Field) -> tuple[Row, dict[str, float], set[str]]
         axis["tickformat"] = ".1~%"
     pinned = top + 0.15 * (top - min(usual) or abs(top) or 1)
     if style.is_wide(usual) and not column.endswith("_fraction"):
-        axis, pinned = axis | style.LOGARITHMIC, 3 * top
+        # A log scale has room for them all.
+        axis, top, pinned = axis | style.LOGARITHMIC, max(finite), 3 * max(finite)
     off_scale = {id_ for id_, value in values.items() if not -math.inf < value <= top}
     heights = {id_: (pinned if id_ in off_scale else value) / unit for id_, value in values.items()}
     return axis, heights, off_scale

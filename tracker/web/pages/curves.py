@@ -8,7 +8,7 @@ from tracker.errors import UsageError
 from tracker.records import Row
 from tracker.reports.metrics import metric_order
 from tracker.results import counted, first_few
-from tracker.store.connections import Connection, fetch_rows
+from tracker.store.connections import Connection, fetch_column, fetch_rows
 from tracker.web.addresses import Arguments, NotFoundError, address, window
 from tracker.web.blocks import Block, Chart, Choice, Figure, Section, joined, left_out
 from tracker.web.cells import grid, is_cut_short
@@ -54,12 +54,13 @@ class Options:
 
 def pace_section(connection: Connection, runs: Sequence[Row], group: str = "") -> Section:
     drawing = _Drawing(connection, runs, Options(group=group))
-    charts = [
-        drawing.chart(source, plot)
-        for source in _TITLES
-        for plot in drawing.plots(source, [source])
-        if any(len(line.stretches) > 1 for line in plot.lines)
-    ]
+    charts = []
+    for source in _TITLES:
+        for plot in drawing.plots(source, [source]):
+            # A simulation has one step, which is no curve.
+            plot.lines = [line for line in plot.lines if len(line.stretches) > 1]
+            plot.placed = len(plot.lines)
+            charts += [drawing.chart(source, plot)] if plot.lines else []
     return Section("Pace", charts, drawing.note)
 
 
@@ -68,7 +69,8 @@ def metrics_section(connection: Connection, runs: Sequence[Row], arguments: Argu
     query = "from metric_summary where run_id in (select unnest(?::varchar[])) order by name"
     summaries = fetch_rows(connection, query, [[run["run_id"] for run in drawing.runs]])
     having = Counter(summary["name"] for summary in summaries if summary["points"] > 1)
-    names = sorted(having, key=lambda name: (-having[name], metric_order(name)))
+    varying = {one["name"] for one in summaries if one["min_value"] != one["max_value"]}
+    names = sorted(having, key=lambda n: (n not in varying, -having[n], metric_order(n)))
     chosen = arguments.get("metric", "")
     shown = [chosen] if chosen in having else names[:CHARTS_SHOWN]
     plots = drawing.plots("metrics", shown) if shown else []
@@ -84,6 +86,12 @@ def metrics_section(connection: Connection, runs: Sequence[Row], arguments: Argu
         menus.insert(0, Choice("Show", "metric", options, chosen))
     note = left_out(len(shown), len(names), "metrics", "only" if chosen in having else "the first")
     return Section("Metrics", blocks, joined(drawing.note, note), menus)
+
+
+def ids_with_curves(connection: Connection) -> set[str]:
+    """Where not all runs can be drawn, these come first."""
+    query = "select distinct run_id from metric_summary where points > 1"
+    return set(fetch_column(connection, query))
 
 
 def zoomed_curve(connection: Connection, run_ids: list[str], arguments: Arguments) -> Figure:
@@ -110,6 +118,9 @@ class _Drawing:
             self.runs = [run for own in self._groups.values() for run in own]
         else:
             self.note = left_out(LINES_SHOWN, len(runs), "runs")
+            if self.note:
+                having = ids_with_curves(connection)
+                runs = sorted(runs, key=lambda run: run["run_id"] not in having)
             self.runs = list(runs[:LINES_SHOWN])
         self._ids = [run["run_id"] for run in self.runs]
         self._plotter = Plotter(connection, self._ids)

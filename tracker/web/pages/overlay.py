@@ -5,7 +5,7 @@ from tracker.store.connections import Connection
 from tracker.web.addresses import Arguments, address
 from tracker.web.blocks import Cell, Choice, Empty, Page, Section, joined, left_out
 from tracker.web.fields import PARAMETER, Field, telling_fields, with_parameters
-from tracker.web.pages.curves import metrics_section, pace_section
+from tracker.web.pages.curves import ids_with_curves, metrics_section, pace_section
 from tracker.web.search import Search, find_runs, runs_with_ids
 
 RUNS_OVERLAID = 200
@@ -15,6 +15,9 @@ _GROUPING_COLUMNS = ("experiment", "version", "instance_type", "status")
 def overlay_page(connection: Connection, arguments: Arguments) -> Page:
     search, group = Search.of(arguments), arguments.get("group", "")
     run_ids = find_runs(connection, search).run_ids
+    if len(run_ids) > RUNS_OVERLAID:
+        having = ids_with_curves(connection)
+        run_ids.sort(key=lambda run_id: run_id not in having)
     runs = list(map(with_parameters, runs_with_ids(connection, run_ids[:RUNS_OVERLAID])))
     sections = [metrics_section(connection, runs, arguments), pace_section(connection, runs, group)]
     if not any(section.blocks for section in sections):
@@ -29,7 +32,7 @@ def overlay_page(connection: Connection, arguments: Arguments) -> Page:
         parent=Cell(f"Runs: {asked}" if asked else "Runs", address("/", **search.arguments())),
         choices=[Choice("Group by", "group", groups, group)],
         note=joined(
-            left_out(RUNS_OVERLAID, len(run_ids), "runs") * bool(group),
+            left_out(RUNS_OVERLAID, len(run_ids), "runs", "from the first"),
             "A line is a group's mean, and its band runs from the lowest run to the highest."
             * bool(group),
         ),
