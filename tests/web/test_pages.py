@@ -82,6 +82,21 @@ def test_a_thinned_curve_keeps_its_spike(store, make_run, figures):
     assert curve["y"][curve["x"].index(4321)] == 9
 
 
+@pytest.mark.parametrize(
+    ("column", "places", "axis"),
+    [("step", [1, 2, 5000], "step"), ("epoch", [0.5, 1, 2], "epoch"), ("rank", [0] * 3, "entry")],
+)
+def test_a_short_curve_keeps_every_point_on_the_axis_that_it_has(
+    store, make_run, figures, column, places, axis
+):
+    record, values = make_run("short", "default", {}, []), [3, 1, 2]
+    points = zip(places, values, strict=True)
+    record.add("metrics", [{"name": "loss", column: x, "value": y} for x, y in points])
+    save_runs(store, [record])
+    (loss,) = figures(create_app(lambda: store).test_client().get(f"/runs/{record.run_id}"))
+    assert (loss["layout"]["xaxis"]["title"]["text"], loss["data"][0]["y"]) == (axis, values)
+
+
 def test_monitors_lie_under_epoch_bands(store, make_run, figures):
     record, second = make_run("watched", "default", {}, []), 10**9
     record.add("epochs", [{"epoch": 7, "started_at": 102 * second, "duration_s": 5}])
@@ -138,6 +153,12 @@ def test_the_frontier_leaves_out_the_slower_and_dearer_machine(client, figures):
         ("/compare?run=absent&run=gone", 404),
         ("/schedules?plan=absent", 404),
         ("/timeline?run=absent", 404),
+        ("/curve?run=absent&name=loss", 404),
+        ("/curve?run=absent&source=runs", 404),
+        ("/curve?from=low&to=high", 400),
+        ("/overlay?axis=miles", 400),
+        ("/advice?id=absent", 404),
+        ("/schedules?version=absent@1", 404),
         ("/?page=two", 400),
         ("/nowhere", 404),
     ],
