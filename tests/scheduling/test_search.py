@@ -1,5 +1,6 @@
 import random
 from itertools import permutations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,10 +13,12 @@ from tests.scheduling.problems import (
     random_cluster,
 )
 from tracker.errors import TrackerError
+from tracker.planning.grid import points_of_file
 from tracker.scheduling.anneal import population
 from tracker.scheduling.anneal.search import random_routes
 from tracker.scheduling.exchange import quickest_exchange
 from tracker.scheduling.matching import bottleneck_matching
+from tracker.scheduling.problem import build_problem
 from tracker.scheduling.published.astar import RouteFinder
 from tracker.scheduling.published.gcma import shortest_tour
 from tracker.scheduling.shape import columns, first_routes, skipping_shape
@@ -232,3 +235,15 @@ def test_blind_routes_are_a_typical_draw_whatever_the_seed():
     for seed in range(20):
         found = random_routes(problem, shape, problem.placement, np.random.default_rng(seed))
         assert low_s <= seconds(found.routes) <= high_s
+
+
+@pytest.mark.slow
+def test_the_default_seed_finds_the_example_its_best_placement_and_a_near_bound():
+    example = Path(__file__).parents[2] / "examples" / "geo-18-nodes.toml"
+    (point,) = points_of_file(example, {"search.effort": 0.3})
+
+    aware = plan(build_problem(point.spec), point.seed)[-1]
+
+    # 143.3 s is the best that any search has found. Another placement gives 152.3 s.
+    assert aware.timeline.iteration_s < 1.01 * 143.3
+    assert aware.bound.seconds > 0.75 * 143.3

@@ -310,7 +310,7 @@ def anneal(graph: Graph, scratch: Scratch, leg: Sweeps, sequence: Ints, best: In
             while scratch.times[due].arrival_s < 0:
                 # Knuth's linear congruential generator.
                 random = random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-                bits = np.int64(random >> np.uint64(32))
+                bits = int(np.int64(random >> np.uint64(32)))
                 number = _pick(graph, scratch, leg, due, leg.temperatures_s[sweep], step_s, bits)
                 end_s = max(end_s, _run(graph, scratch, number))
                 scratch.spare[ran] = number
