@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint docs lock
+.PHONY: install training demo quick test lint docs lock
 
 install: .venv/installed
 
@@ -12,8 +12,22 @@ install: .venv/installed
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements.lock --editable .
 	@touch $@
 
+# The real PyTorch, Transformers, Lightning, MLflow and W&B. Tests that need them skip without.
+training: .venv-training/installed
+
+.venv-training/installed: pyproject.toml | install
+	$(PYTHON) -m venv .venv-training
+	.venv-training/bin/python -m pip install --quiet --disable-pip-version-check torch==2.13.0
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-training/bin/python --group training
+	@touch $@
+
 demo: install
 	$(BIN)/tracker demo
+
+# For everyday work. `make test` has the rest.
+quick: install
+	$(BIN)/ruff check .
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --quick
 
 # Tests start many processes, which would each compile the package where Python writes no bytecode.
 test: lint

@@ -45,8 +45,10 @@ def write_megatron(path: Path, steps: range) -> None:
     with path.open("a") as file:
         file.writelines(
             f" [{start + timedelta(seconds=2 * step)}] iteration {step:8}/ 9000000 | consumed "
-            f"samples: {64 * step:12} | elapsed time per iteration (ms): {chance.gauss(2000, 9):.1f} | "
-            f"throughput per GPU (TFLOP/s/GPU): {chance.gauss(400, 5):.1f} | learning rate: 3.0E-04 | "
+            f"samples: {64 * step:12} | "
+            f"elapsed time per iteration (ms): {chance.gauss(2000, 9):.1f} | "
+            f"throughput per GPU (TFLOP/s/GPU): {chance.gauss(400, 5):.1f} | "
+            "learning rate: 3.0E-04 | "
             f"global batch size:    64 | lm loss: {chance.random() + 2:.6E} | loss scale: 1.0 | "
             f"grad norm: {chance.random():.3f} | number of skipped iterations:   0 | "
             "number of nan iterations:   0 |\n"

@@ -16,10 +16,20 @@ from tracker.store import Store
 from tracker.store.inserts import run_tables
 
 METRIC_VALUES = 1_000
+_METRICS = """
+insert into store.series by name
+select run_id, row_number() over () as series_id, 'metrics' as table_name, {values} as rows,
+  1 as attempt
+from store.runs;
+insert into store.metrics by name
+select series_id, 'm' || (i % 5) as name, i // 5 as step, random() as value
+from store.series, range({values}) as numbers(i) order by series_id
+"""
 QUESTIONS = {
     "One run's spans": "select kind, sum(duration_ns) from spans_of('{run_id}') group by kind",
     "One run's metrics": "select max(value) from metrics where run_id = '{run_id}' group by name",
     "All runs' metrics": "select run_id, min(value) from metrics group by 1 order by 2 limit 5",
+    "One metric of all runs": "select run, min(value) from metrics where name = 'm1' group by 1",
     "All runs' utilisation": "select rank, avg(idle_s) from rank_utilisation group by rank",
     "All runs' spans": "select kind, sum(duration_ns) from spans group by kind",
 }
@@ -31,19 +41,12 @@ def fill(folder: Path, runs: int) -> str:
     warehouse, store = Warehouse(folder), Store(folder)
     warehouse.ingest(traces, run="original", instance="p3.2xlarge")
     with store.writing() as connection:
-        connection.execute(
-            "insert into store.metrics by name "
-            "select run_id, 'm' || (i % 5) as name, i // 5 as step "
-            "from store.runs, range(?) as values(i)",
-            [METRIC_VALUES],
-        )
         ((original,),) = connection.execute("select run_id from store.runs").fetchall()
         connection.execute(
             "create temp table copies as select md5(i::text) as id from range(1, ?) t(i)", [runs]
         )
         changes = {
             "runs": ", id as name",
-            "metrics": ", random() as value",
             "sources": ", '/' || id || path as path, sha256(id) as sha256",
         }
         for table in run_tables(connection):
@@ -52,6 +55,7 @@ def fill(folder: Path, runs: int) -> str:
                 f"select t.* replace (id as run_id{changes.get(table, '')}) "
                 f"from copies, store.{table} as t order by id"
             )
+        connection.execute(_METRICS.format(values=METRIC_VALUES))
         for (run_id,) in connection.execute("from copies").fetchall():
             # Links save disk space. Each is still opened, listed and decoded as a file of its own.
             shutil.copytree(

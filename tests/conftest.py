@@ -19,6 +19,7 @@ pytest_plugins = ["tests.prefect_server"]
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
+SLOW_FIXTURES = {"empty_warehouse", "demo", "shared", "training_python"}
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -26,6 +27,21 @@ NO_TELEMETRY = {
     "WANDB_ERROR_REPORTING": "false",
     "WANDB_MODE": "offline",
 }
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only the tests that are over at once")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Quick tests need no warehouse or other program, but for those that say they are worth it."""
+    if config.getoption("quick"):
+        items[:] = [
+            item
+            for item in items
+            if not item.get_closest_marker("slow")
+            and (item.get_closest_marker("quick") or SLOW_FIXTURES.isdisjoint(item.fixturenames))
+        ]
 
 
 def pytest_collection_finish():

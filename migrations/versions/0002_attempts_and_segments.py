@@ -1,11 +1,9 @@
-"""Attempts, and long tables as series whose rows can move to Parquet segments.
+"""Attempts, long tables as series whose rows can move to Parquet, pipeline orders and advice.
 
 It moves no row out of the database: the next write does that, as it would for any full table.
 """
 
 import random
-import runpy
-from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
@@ -47,8 +45,29 @@ def upgrade() -> None:
     _add_attempts()
     _add_series()
     _describe_sources()
-    for draft in sorted(Path(__file__).parents[1].glob("drafts/*.py")):
-        runpy.run_path(str(draft))["upgrade"]()
+    _add_pipeline_orders()
+    _add_candidates()
+
+
+def _add_pipeline_orders() -> None:
+    _add_columns("operations", self_ns=INT)
+    _add_columns("rank_sums", data_wait_fraction=REAL)
+    _add_columns("pipelines", order_key=TEXT, order_key_by_rank=TEXT)
+    _add_columns("schedules", chunks=INT, order_key=TEXT, passes=JSON, balanced_s=REAL)
+    _add_columns("placements", model_stages=JSON, balanced_share=REAL, balanced_layers=INT)
+    times = dict.fromkeys(["alone_s", "without_s", "recorded_s", "ideal_s"], REAL)
+    required = {"run_id": TEXT, "scope": TEXT, "steps": INT}
+    _create("slowdowns", required | times, item=TEXT, stage=INT, cause=TEXT)
+
+
+def _add_candidates() -> None:
+    texts = ["run_id", "advice_id", "machine", "megatron_flags", "torchtitan_flags", "trial"]
+    reals = ["step_s", "step_low_s", "step_high_s", "peak_memory_gib", "gpu_memory_gib"]
+    required: dict[str, Any] = dict.fromkeys(texts, TEXT)
+    required |= dict.fromkeys([*reals, "fit_chance", "goodput_fraction"], REAL)
+    required |= dict.fromkeys(["machines", "tokens"], INT)
+    required |= dict.fromkeys(["time_parts_s", "memory_parts_gib", "learned_from", "notes"], JSON)
+    _create("candidates", required, deadline_days=REAL, budget_usd=REAL)
 
 
 def _add_attempts() -> None:
@@ -57,6 +76,7 @@ def _add_attempts() -> None:
         {"run_id": TEXT, "attempt": INT},
         submitted_at=MOMENT,
         started_at=MOMENT,
+        last_logged_at=MOMENT,
         duration_s=REAL,
         first_step=INT,
         last_step=INT,

@@ -1,35 +1,16 @@
 -- Each name and rank of each series in one row: `unsummed_metrics`, added to the stored sums of the
 -- series whose ids are given.
-with surviving as not materialized (
-    select m.*
-    from (select *, row_number() over () as position from unsummed_metrics) as m
-    join store.series as s using (series_id)
-    where not _is_abandoned(m.step, m.epoch, s.abandoned_from_step, s.abandoned_from_epoch)
-),
-
-totals as (
-    select
-        series_id, name, rank,
-        count(*) as points,
-        min(step) as lowest_step,
-        max(step) as highest_step,
-        min(value) filter (isfinite(value)) as min_value,
-        max(value) filter (isfinite(value)) as max_value,
-        min(step) filter (not isfinite(value)) as diverged_step
-    from surviving
-    group by all
-),
-
 -- Ordering rows in full is slow, so only those that may be a curve's first or last take part.
-candidates as (
+with candidates as (
     select
-        t.* exclude (lowest_step, highest_step),
+        t.* exclude (lowest_step, highest_step, abandoned_from_step, abandoned_from_epoch),
         m.position,
         {step: m.step, epoch: m.epoch, moment: m.logged_at, value: m.value} as point
-    from surviving as m
-    join totals as t
+    from (select *, row_number() over () as position from unsummed_metrics) as m
+    join series_totals as t
         on m.series_id = t.series_id and m.name = t.name and m.rank is not distinct from t.rank
-    where m.step is null or m.step = t.lowest_step or m.step = t.highest_step
+    where (m.step is null or m.step = t.lowest_step or m.step = t.highest_step)
+        and not _is_abandoned(m.step, m.epoch, t.abandoned_from_step, t.abandoned_from_epoch)
 ),
 
 parts as (

@@ -29,7 +29,7 @@
 -- tracker_version: the release of Tracker that stored the run.
 -- added_at: when the run was stored.
 -- partition: the scheduler's partition.
--- last_logged_at: the latest moment that its files record.
+-- last_logged_at: the last dated line of its logs; NULL if they have none.
 -- grouped_by: why its files are one run: user, id or folder. NULL if it has none, or is from format 0001.
 select
   run_id, experiment, version, run,
@@ -38,10 +38,6 @@ select
   started_at_source, samples, usd_per_hour, spot, price_date,
   hosts, command, exit_status, seed, parent_run_id, warnings, made_by, tracker_version, added_at,
   partition,
-  make_timestamptz(coalesce(
-    (select max(epoch_us(a.started_at) + try_cast(a.duration_s * 1e6 as bigint)) from store.attempts as a
-     where a.run_id = _runs.run_id),
-    epoch_us(started_at) + try_cast(duration_s * 1e6 as bigint)
-  )) as last_logged_at,
+  (select max(a.last_logged_at) from store.attempts as a where a.run_id = _runs.run_id) as last_logged_at,
   grouped_by
 from _runs

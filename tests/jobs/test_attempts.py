@@ -21,6 +21,7 @@ from tests.samples import epoch_log, pipeline_trace, written
 PARTS = "productive_s, redone_s, startup_s, stalled_s, other_s"
 
 
+@pytest.mark.quick
 def test_a_job_resumed_twice_is_one_run_with_its_true_figures(warehouse, ask, cli, tmp_path):
     write_logs(tmp_path / "job", resumed_twice())
     warehouse.set_price("box", 36)

@@ -24,11 +24,10 @@ def export(warehouse, tmp_path):
 @pytest.fixture
 def export_sample(sample_warehouse, sample_logs, tmp_path):
     def run(case):
-        # Some cases share a file, so each is found once, by name and content.
+        # Some cases share a file, which is then one run, so files are found by name and content.
         files = (sample_logs / SAMPLES / case / "logs").iterdir()
         keys = [file.name + hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
-        query = "select min(run_id) as run_id from sources where name || sha256 in ?"
-        runs = sample_warehouse.sql(f"{query} group by name, sha256", [keys])
+        runs = sample_warehouse.sql("select run_id from sources where name || sha256 in ?", [keys])
         return sample_warehouse.export_epoch_csv(*runs["run_id"], output=tmp_path)
 
     return run

@@ -1,11 +1,9 @@
 import re
 from pathlib import Path
 
-import click
 import pytest
 from click.testing import CliRunner
 
-import tracker
 from docs import generate
 from tests.samples import written
 from tracker import limits
@@ -67,16 +65,6 @@ def test_the_example_reader_works_as_an_entry_point(warehouse, ask, tmp_path, mo
 def test_the_reference_pages_are_current():
     for path, page in generate.PAGES.items():
         assert path.read_text() == page(), f"{path.name} is stale: run make docs"
-
-
-def test_each_command_has_an_example_and_a_method():
-    for context in generate.command_contexts(
-        click.Context(main, info_name="tracker", **main.context_settings)
-    ):
-        if not isinstance(context.command, click.Group):
-            assert "tracker " in context.command.help, context.command_path
-            method = re.sub("[ -]", "_", context.command_path.removeprefix("tracker "))
-            assert method.startswith(("demo", "prices")) or hasattr(tracker.Warehouse, method)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

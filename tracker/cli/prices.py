@@ -36,7 +36,7 @@ def list_prices(
 
     Example: tracker prices list g4dn
     """
-    print_rows(warehouse._prices(instance, history), output_format)
+    print_rows(warehouse.prices(instance, history=history, as_frame=False), output_format)
 
 
 @prices.command("set")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tracker.api.web import DEFAULT_PORT
+from tracker.api import DEFAULT_PORT
 from tracker.cli.common import pass_warehouse, warn_if_absent
 
 if TYPE_CHECKING:

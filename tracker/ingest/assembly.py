@@ -165,7 +165,16 @@ def _attempt_rows(attempts: list[Attempt]) -> list[Row]:
         params = redact_params({name: value for each in told for name, value in each.items()})
         changed = {name: v for name, v in params.items() if before and before.get(name) != v}
         before |= params
-        own = ("submitted_at", "started_at", "duration_s", "status", "cause", "message", "job_id")
+        own = (
+            "submitted_at",
+            "started_at",
+            "last_logged_at",
+            "duration_s",
+            "status",
+            "cause",
+            "message",
+            "job_id",
+        )
         steps = {"first_step": attempt.first("first_step"), "last_step": attempt.last_step}
         row = {name: getattr(attempt, name) for name in own} | steps
         row["message"] = row["message"] and redact_text(row["message"])

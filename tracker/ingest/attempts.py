@@ -36,6 +36,7 @@ class Attempt:
     started_at: int | None = None
     duration_s: float | None = None
     submitted_at: int | None = None
+    last_logged_at: int | None = None
     status: Status | None = None
     cause: str | None = None
     message: str | None = None
@@ -195,6 +196,8 @@ def _describe(attempt: Attempt) -> None:
         first_to_know = next(r for r in readings if r.cause or r.facts.status == "finished")
         if attempt.status == "finished" and first_to_know.cause:
             attempt.status = first_to_know.facts.status
+    in_utc = [reading.last_ns for reading in readings if reading.clock == "utc" and reading.last_ns]
+    attempt.last_logged_at = max(in_utc, default=None)
     timed = [reading for reading in readings if reading.is_official][:1] or readings
     starts = [(_start_of(reading), reading.facts.duration_s) for reading in timed]
     dated = [(start, start + round((s or 0) * NS_PER_S)) for start, s in starts if start]

@@ -138,14 +138,14 @@ def _walk(folder: str, visited: set[tuple[int, int]]) -> Iterator[FoundFile]:
     for name in sorted(entries):
         entry = entries[name]
         try:
-            is_file, is_folder = entry.is_file(), entry.is_dir()
+            is_file = entry.is_file()
         except OSError:  # a loop of links
             continue
         if is_file and name.endswith(_DATABASE_ENDINGS):
             yield from _single(Path(entry.path))
         elif is_file:
             yield FoundFile(shown(entry.path), entry.path)
-        elif is_folder and (not name.startswith(".") or name in _SETTINGS_FOLDERS):
+        elif entry.is_dir() and (not name.startswith(".") or name in _SETTINGS_FOLDERS):
             yield from _walk(entry.path, visited)
 
 

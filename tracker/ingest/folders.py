@@ -17,7 +17,7 @@ _INNER = re.compile(
             r"((version|attempt|restart|launch|job|slurm|iteration|step|checkpoint)[-_]?)?\d+",
             # For a kind of file.
             r"(tb|tensorboard|lightning|csv|slurm|train)[-_]?logs|logs?|tb|tensorboard|csv|runs",
-            r"wandb|mlruns|mlflow\.db|metrics|monitor(s|ing)?|vis_data|plugins|outputs?",
+            r"wandb|mlruns|mlflow\.db|metrics|monitor(s|ing)?|vis_data|plugins|out(puts?)?",
             r"(torch[-_]?)?(profil(e|er|es|ing)|traces?)([-_]traces)?|checkpoints",
         ]
     ),

@@ -225,9 +225,9 @@ class _Originals:
             self._verdicts[folder, other] = all(
                 known.get(name) == sha for name, sha in here.items()
             )
-        is_unique = version[0].role == "log" and bool(
-            version[0].about.run_key or version[0].about.is_dated
-        )
+        about = version[0].about
+        is_by_itself = about.job is None and about.rank is None
+        is_unique = about.role == "log" and bool(is_by_itself or about.run_key or about.is_dated)
         return version if is_unique or self._verdicts[folder, other] else None
 
     def is_present(self, path: str) -> bool:

@@ -10,6 +10,7 @@ from tracker.errors import UsageError, require_utf8
 from tracker.ingest.name_params import compile_name_pattern
 from tracker.ingest.run_files import RunFile
 from tracker.ingest.zones import offset_at, parse_timezone
+from tracker.readers.dates import parse_moment
 from tracker.records import NS_PER_S, Facts
 from tracker.results import plain
 from tracker.store.edits import require_sensible
@@ -92,20 +93,9 @@ class IngestOptions:
 
 
 def _moment(given: str | datetime) -> datetime:
-    if isinstance(given, datetime):
-        return given
-    from dateutil import parser
-
     try:
-        return parser.isoparse(str(given))
+        return given if isinstance(given, datetime) else parse_moment(str(given).strip())
     except ValueError:
-        pass
-    # Two ways of reading it that must agree, which they cannot if a part is missing or ambiguous.
-    try:
-        one = parser.parse(given, default=datetime(2001, 1, 1))
-        other = parser.parse(given, default=datetime(2002, 2, 2), dayfirst=not given[:4].isdigit())
-        if one == other:
-            return one
-    except (ValueError, OverflowError):
-        pass
-    raise UsageError(f"{given!r} does not name one moment. Write it as 2026-03-01T14:30:00+01:00.")
+        raise UsageError(
+            f"{given!r} does not name one moment. Write it as 2026-03-01T14:30:00+01:00."
+        ) from None

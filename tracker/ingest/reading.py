@@ -33,7 +33,7 @@ _SAVED_OF_SERIES = ("table", "series_id", "rows", "names", "conversions")
 
 
 @dataclass
-class Described:
+class FileReading:
     reading: Reading
     metadata: Metadata
 
@@ -43,7 +43,7 @@ def readers_edition(settings: Mapping[str, Any]) -> str:
     return f"{VERSION} {zlib.crc32(repr(settings).encode())}"
 
 
-def read_file(source: SourceFile) -> list[Described]:
+def read_file(source: SourceFile) -> list[FileReading]:
     for reader in all_readers():
         if recognises(reader, source) and (readings := reader.read(source)):
             found = described(reader, readings, source)
@@ -55,7 +55,7 @@ def read_file(source: SourceFile) -> list[Described]:
     return []
 
 
-def read_on(source: SourceFile, stored: Sequence[RunFile]) -> list[Described] | None:
+def read_on(source: SourceFile, stored: Sequence[RunFile]) -> list[FileReading] | None:
     """Read only what follows the stored readings' bookmark. None if that cannot be done."""
     if not all(file.saved and file.index == index for index, file in enumerate(stored)):
         return None
@@ -63,23 +63,23 @@ def read_on(source: SourceFile, stored: Sequence[RunFile]) -> list[Described] | 
     reader = reader_named(saved["reader"])
     if not (reader and saved["bookmark"] and saved["edition"] == readers_edition(source.settings)):
         return None
-    found = [Described(from_json(file.saved or ""), file.about) for file in stored]
+    found = [FileReading(from_json(file.saved or ""), file.about) for file in stored]
     last = found[-1].reading
     last.bookmark = last.bookmark and last.bookmark._replace(has_more=True)
     return _to_the_end(reader, source, found)
 
 
-def described(reader: Reader, readings: list[Reading], source: SourceFile) -> list[Described]:
+def described(reader: Reader, readings: list[Reading], source: SourceFile) -> list[FileReading]:
     found = []
     for reading in readings:
         if is_from_outside(reader):
             _require_storable(reader, reading)
         reading.format, reading.reader = reading.format or reader.format, reader.format
-        found.append(Described(reading, Metadata.of(reading, str(source.path))))
+        found.append(FileReading(reading, Metadata.of(reading, str(source.path))))
     return found
 
 
-def is_worth_saving(found: list[Described], size: int) -> bool:
+def is_worth_saving(found: list[FileReading], size: int) -> bool:
     last = found[-1].reading
     may_grow = last.bookmark is not None and last.facts.status != "finished"
     has_bulk = any(each.reading.bulk for each in found)
@@ -137,8 +137,8 @@ def from_json(saved: str) -> Reading:
 
 
 def _to_the_end(
-    reader: Reader, source: SourceFile, found: list[Described]
-) -> list[Described] | None:
+    reader: Reader, source: SourceFile, found: list[FileReading]
+) -> list[FileReading] | None:
     expanded = None
     while (bookmark := found[-1].reading.bookmark) and bookmark.has_more:
         for each in found:
@@ -167,7 +167,7 @@ def _expand(source: SourceFile, target: Any) -> bool:
     return True
 
 
-def _continued(earlier: Described, later: Described) -> Described:
+def _continued(earlier: FileReading, later: FileReading) -> FileReading:
     for table, whole in earlier.reading.tables.items():
         if isinstance(whole, Series):
             whole.add(later.reading.tables.get(table, []))
@@ -175,7 +175,7 @@ def _continued(earlier: Described, later: Described) -> Described:
     metadata = earlier.metadata.continued_by(later.metadata)
     if later.reading.first_step is not None:
         metadata = replace(metadata, first_step=later.reading.first_step)
-    return Described(later.reading, metadata)
+    return FileReading(later.reading, metadata)
 
 
 def _require_storable(reader: Reader, reading: Reading) -> None:

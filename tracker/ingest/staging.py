@@ -14,7 +14,7 @@ from tracker.bulk import new_file
 from tracker.errors import BadFileError, TrackerError
 from tracker.ingest import reading
 from tracker.ingest.files import FoundFile, reader_fault, unreadable
-from tracker.ingest.reading import Described
+from tracker.ingest.reading import FileReading
 from tracker.ingest.run_files import RunFile
 from tracker.progress import progress
 from tracker.readers import SourceFile, all_readers, recognises
@@ -22,7 +22,7 @@ from tracker.readers.reading import Role
 from tracker.readers.source import CUT_OFF
 from tracker.store import kept
 from tracker.store.kept import Copy
-from tracker.store.layout import Layout
+from tracker.store.layout import WarehousePaths
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ HASHED_BYTES_AT_MOST = 2**23
 class StagingArea:
     folder: Path
     settings: Mapping[str, Any]
-    layout: Layout
+    layout: WarehousePaths
 
 
 @dataclass
@@ -53,7 +53,7 @@ class StagedFile:
     copy: Copy | None = None
     failure: str | None = None
     # None if the file was not read, being the one that is stored.
-    found: list[Described] | None = None
+    found: list[FileReading] | None = None
     has_grown: bool = False
 
     @property
@@ -207,7 +207,7 @@ def _extract(staged: StagedFile, location: Path) -> bool:
 
 
 def _read_steadily(
-    staged: StagedFile, source: SourceFile, area: StagingArea, found: list[Described] | None
+    staged: StagedFile, source: SourceFile, area: StagingArea, found: list[FileReading] | None
 ) -> None:
     """The rows must be those of the copy that is kept, though the file may be changing."""
     assert staged.copy
@@ -232,9 +232,9 @@ def _read_steadily(
         read_kept(staged, area)
 
 
-def _read_together(sources: list[SourceFile]) -> dict[int, list[Described]]:
+def _read_together(sources: list[SourceFile]) -> dict[int, list[FileReading]]:
     """By each source's id. A file that makes any trouble is left to be read alone."""
-    found: dict[int, list[Described]] = {}
+    found: dict[int, list[FileReading]] = {}
     readers = all_readers() if sources[1:] else []
     last = max((place for place, reader in enumerate(readers) if reader.read_many), default=-1)
     try:

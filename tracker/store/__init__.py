@@ -18,7 +18,7 @@ from tracker.results import Table
 from tracker.sharing import file_mode, make_folder, share
 from tracker.store import schema
 from tracker.store.connections import Connection, Parameters, fetch_table, open_for_reading
-from tracker.store.layout import Layout
+from tracker.store.layout import WarehousePaths
 from tracker.store.snapshots import Publication
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Store:
 
     def __init__(self, root: str | Path) -> None:
         self.root = Path(root).expanduser().resolve()
-        self.layout = Layout(self.root)
+        self.layout = WarehousePaths(self.root)
         if self.root.is_file():
             raise TrackerError(f"{root} is a file. Name the warehouse's folder instead.")
         require_utf8(str(self.root))

@@ -11,11 +11,11 @@ import duckdb
 from tracker.sharing import make_folder
 from tracker.store import schema
 from tracker.store.durable import move_into_place
-from tracker.store.layout import Layout
+from tracker.store.layout import WarehousePaths
 from tracker.store.snapshots import Publication, checksum
 
 
-def copy_from_cache(layout: Layout) -> bool:
+def copy_from_cache(layout: WarehousePaths) -> bool:
     """Start the warehouse from the cached database, if this release has left one."""
     make_folder(layout.staging)
     try:
@@ -25,7 +25,7 @@ def copy_from_cache(layout: Layout) -> bool:
     return True
 
 
-def copy_to_cache(layout: Layout) -> None:
+def copy_to_cache(layout: WarehousePaths) -> None:
     """The warehouse must be new, and closed. Without a cache, the next one is merely slower."""
     with contextlib.suppress(OSError, RuntimeError):
         cached = _cached(layout)
@@ -35,10 +35,10 @@ def copy_to_cache(layout: Layout) -> None:
         _copy(layout.database, cached.parent, cached)
 
 
-def _cached(layout: Layout) -> Path:
+def _cached(layout: WarehousePaths) -> Path:
     # Path.home() raises RuntimeError for a user who has none.
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "training-tracker"
-    code = checksum([*schema.MIGRATIONS.glob("*/*.py"), *Path(__file__).parent.glob("*.py")])
+    code = checksum([*schema.MIGRATIONS.glob("versions/*.py"), *Path(__file__).parent.glob("*.py")])
     return folder / f"{Publication.due(layout).edition} {duckdb.__version__} {code}.duckdb"
 
 

@@ -21,7 +21,7 @@ from tracker.errors import TrackerError
 from tracker.records import Row
 from tracker.store.connections import Connection, fetch_column
 from tracker.store.durable import move_into_place
-from tracker.store.layout import Layout
+from tracker.store.layout import WarehousePaths
 
 CHUNK_BYTES = 2**20
 EDGE_BYTES = 2**16
@@ -59,14 +59,14 @@ class Copy:
         pieces = list(map(list, self.pieces)) if self.pieces[1:] else None
         return {"sha256": self.sha256, "bytes": self.bytes, "pieces": pieces, "edges": self.edges}
 
-    def chunks(self, layout: Layout) -> Iterator[bytes]:  # type: ignore[valid-type]
+    def chunks(self, layout: WarehousePaths) -> Iterator[bytes]:  # type: ignore[valid-type]
         """The original bytes. A damaged piece ends them in an error."""
         for piece in self.pieces:
             yield from unpacked(
                 self.staged.get(piece.sha256) or layout.kept_copy(piece.sha256), piece.sha256
             )
 
-    def restore(self, layout: Layout, target: Path) -> Path:
+    def restore(self, layout: WarehousePaths, target: Path) -> Path:
         with target.open("wb") as file:
             file.writelines(self.chunks(layout))
         return target
@@ -139,7 +139,7 @@ def is_intact(location: Path, sha256: str) -> bool:
         return False
 
 
-def adopt(layout: Layout, copies: Iterable[Copy]) -> None:
+def adopt(layout: WarehousePaths, copies: Iterable[Copy]) -> None:
     """Move the copies' staged pieces into the warehouse. The write lock must be held."""
     staged = {
         piece.sha256: location
@@ -161,7 +161,9 @@ def pieces_of(connection: Connection, run_ids: list[str] | None = None) -> dict[
     return dict(connection.execute(query, [run_ids]).fetchall())
 
 
-def unreferenced(layout: Layout, connection: Connection, hashes: Iterable[str]) -> list[Path]:
+def unreferenced(
+    layout: WarehousePaths, connection: Connection, hashes: Iterable[str]
+) -> list[Path]:
     """The pieces with these hashes that no source refers to any longer."""
     if not (wanted := list(hashes)):
         return []

@@ -5,7 +5,7 @@ from pathlib import Path
 DATABASE = "private.duckdb"
 
 
-class Layout:
+class WarehousePaths:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.link = root / "warehouse.duckdb"
@@ -37,4 +37,4 @@ class Layout:
 
 
 def is_warehouse(folder: Path) -> bool:
-    return Layout(folder).database.is_file()
+    return WarehousePaths(folder).database.is_file()

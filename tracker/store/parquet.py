@@ -9,7 +9,7 @@ from tracker.bulk import COLUMNS, exact_pattern
 from tracker.sharing import make_folder
 from tracker.store.connections import Connection, fetch_column
 from tracker.store.durable import move_into_place
-from tracker.store.layout import Layout
+from tracker.store.layout import WarehousePaths
 from tracker.store.literals import literal
 
 # Holds a table's columns and no rows, so that a view over no runs still has types.
@@ -36,7 +36,7 @@ where listed.table_name = '{table}'
 """
 
 
-def define_readers(connection: Connection, layout: Layout) -> None:
+def define_readers(connection: Connection, layout: WarehousePaths) -> None:
     """The view `store.<table>_rows` and the macro `store.<table>_rows_of(run_id)`.
 
     They hold no rows until `list_files`. Making a view opens its files, so it is made without
@@ -55,7 +55,7 @@ def define_readers(connection: Connection, layout: Layout) -> None:
         )
 
 
-def list_files(connection: Connection, layout: Layout) -> None:
+def list_files(connection: Connection, layout: WarehousePaths) -> None:
     """The views name every file, so that an open snapshot never sees a later write."""
     query = "select run_id || '/' || file_name from store.bulk_files where table_name = ?"
     for table in COLUMNS:
@@ -64,7 +64,7 @@ def list_files(connection: Connection, layout: Layout) -> None:
         )
 
 
-def write_empty_files(connection: Connection, layout: Layout) -> None:
+def write_empty_files(connection: Connection, layout: WarehousePaths) -> None:
     draft = make_folder(layout.staging) / EMPTY
     folders = {layout.root / table: types for table, types in COLUMNS.items()}
     for table, types in series.COLUMNS.items():
@@ -76,7 +76,9 @@ def write_empty_files(connection: Connection, layout: Layout) -> None:
         move_into_place([(draft, folder / EMPTY)])
 
 
-def files_of(connection: Connection, layout: Layout, run_ids: list[str] | None = None) -> set[Path]:
+def files_of(
+    connection: Connection, layout: WarehousePaths, run_ids: list[str] | None = None
+) -> set[Path]:
     """The Parquet files of these runs, or of all."""
     rows = connection.execute(
         "select table_name, run_id, file_name from store.bulk_files "
@@ -86,7 +88,7 @@ def files_of(connection: Connection, layout: Layout, run_ids: list[str] | None =
     return {layout.parquet(*row) for row in rows}
 
 
-def retire(connection: Connection, layout: Layout, paths: Iterable[Path]) -> None:
+def retire(connection: Connection, layout: WarehousePaths, paths: Iterable[Path]) -> None:
     """One missing file breaks `spans` in every open snapshot, so a replaced one stays a day."""
     relative = [str(path.relative_to(layout.root)) for path in paths]
     connection.execute(
@@ -94,7 +96,7 @@ def retire(connection: Connection, layout: Layout, paths: Iterable[Path]) -> Non
     )
 
 
-def expired(connection: Connection, layout: Layout) -> list[Path]:
+def expired(connection: Connection, layout: WarehousePaths) -> list[Path]:
     """Forget the files that were retired over a day ago, and return them."""
     query = (
         "delete from store.retired_files where retired_at < now() - interval 1 day returning path"
@@ -110,7 +112,7 @@ def remove(paths: Iterable[Path]) -> None:
             path.parent.rmdir()
 
 
-def _select_rows(layout: Layout, table: str, files: str) -> str:
+def _select_rows(layout: WarehousePaths, table: str, files: str) -> str:
     columns = ", ".join(
         "coalesce(stored.rank, listed.rank::integer) as rank"
         if name == "rank"

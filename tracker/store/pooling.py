@@ -14,7 +14,7 @@ from tracker.store import Store, kept, parquet, schema, segments
 from tracker.store.connections import Connection, fetch_column, fetch_rows, open_for_reading
 from tracker.store.durable import move_into_place, sha256_of
 from tracker.store.inserts import delete_runs, run_tables
-from tracker.store.layout import Layout
+from tracker.store.layout import WarehousePaths
 from tracker.store.literals import literal
 from tracker.store.run_rows import load_runs, replace_rows, restated
 from tracker.store.versions import Names, Versions
@@ -86,9 +86,9 @@ def _ids(runs: list[Row]) -> list[str]:
     return [run["run_id"] for run in runs]
 
 
-def _current_copy(other: Store, scratch: Path) -> Layout:
+def _current_copy(other: Store, scratch: Path) -> WarehousePaths:
     """Their snapshot, upgraded if it is of an earlier format."""
-    copy = Layout(scratch / "other")
+    copy = WarehousePaths(scratch / "other")
     copy.root.mkdir()
     shutil.copyfile(
         other.layout.link if other.layout.link.exists() else other.layout.database, copy.database
@@ -100,7 +100,11 @@ def _current_copy(other: Store, scratch: Path) -> Layout:
 
 
 def _stage_files(
-    theirs: Connection, source: Layout, target: Layout, run_ids: list[str], scratch: Path
+    theirs: Connection,
+    source: WarehousePaths,
+    target: WarehousePaths,
+    run_ids: list[str],
+    scratch: Path,
 ) -> list[tuple[Path, Path]]:
     """Verified copies of the runs' files, each with the place that it is to move to."""
     parquet_files = fetch_rows(theirs, "from store.bulk_files where run_id = any(?)", [run_ids])
@@ -120,7 +124,7 @@ def _stage_files(
 
 
 def _staged_segments(
-    theirs: Connection, source: Layout, run_ids: list[str], scratch: Path
+    theirs: Connection, source: WarehousePaths, run_ids: list[str], scratch: Path
 ) -> dict[str, list[Path]]:
     """Verified copies of the segments that may hold these runs' rows, by table."""
     query = """
@@ -139,7 +143,10 @@ def _staged_segments(
 
 
 def _copy_series(
-    connection: Connection, layout: Layout, run_ids: list[str], staged: dict[str, list[Path]]
+    connection: Connection,
+    layout: WarehousePaths,
+    run_ids: list[str],
+    staged: dict[str, list[Path]],
 ) -> None:
     """They take new ids, since rows here may still have the old ones."""
     segments.drop_dead_rows(connection)
@@ -172,13 +179,13 @@ def _copy_series(
             connection.execute(f"insert into store.{table} by name from {renumbered}")
 
 
-def _copied(source: Layout, path: Path, copy: Path) -> Path:
+def _copied(source: WarehousePaths, path: Path, copy: Path) -> Path:
     if not (path.is_file() and ".." not in path.parts and path.is_relative_to(source.root)):
         raise _damaged(source, path)
     return Path(shutil.copyfile(path, copy))
 
 
-def _damaged(source: Layout, path: Path) -> TrackerError:
+def _damaged(source: WarehousePaths, path: Path) -> TrackerError:
     return TrackerError(
         f"{path} is missing or damaged, so nothing of that warehouse was merged. Run "
         f"`tracker check --warehouse {source.root}`, then try again."
@@ -206,7 +213,7 @@ def _add_runs(connection: Connection, runs: list[Row]) -> None:
     connection.execute("delete from store.deletions where deleted_run_id = any(?)", [list(theirs)])
 
 
-def _replace_runs(connection: Connection, layout: Layout, run_ids: list[str]) -> None:
+def _replace_runs(connection: Connection, layout: WarehousePaths, run_ids: list[str]) -> None:
     rows = _their_rows(connection, run_ids)
     for run_id, ours in load_runs(connection, run_ids).items():
         place = {name: ours[name] for name in ("experiment", "version", "name", "added_at")}

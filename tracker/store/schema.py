@@ -15,7 +15,7 @@ from tracker.errors import TrackerError
 from tracker.sharing import make_folder
 from tracker.store.connections import Connection, fetch_column, open_for_writing, writable
 from tracker.store.durable import move_into_place
-from tracker.store.layout import Layout
+from tracker.store.layout import WarehousePaths
 from tracker.version import VERSION
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def revisions() -> list[str]:
     return sorted(path.name.partition("_")[0] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
 
 
-def is_current(connection: Connection, layout: Layout) -> bool:
+def is_current(connection: Connection, layout: WarehousePaths) -> bool:
     """Whether the database has the latest format. One from a later release is refused."""
     (revision,) = fetch_column(connection, "select version_num from store.alembic_version")
     known = revisions()
@@ -44,7 +44,7 @@ def is_current(connection: Connection, layout: Layout) -> bool:
 
 
 @contextmanager
-def open_current(layout: Layout) -> Iterator[Connection]:
+def open_current(layout: WarehousePaths) -> Iterator[Connection]:
     """The private database, made or upgraded if need be. The write lock must be held."""
     if layout.database.exists():
         _take_over_log(layout)
@@ -75,7 +75,7 @@ def alembic_config(database: Path) -> Iterator[Config]:
         yield config
 
 
-def _take_over_log(layout: Layout) -> None:
+def _take_over_log(layout: WarehousePaths) -> None:
     """DuckDB makes its log under the umask, so a colleague's killed write leaves one read-only."""
     for left in layout.root.glob(f"{layout.database.name}.wal*"):
         if not os.access(left, os.W_OK):
@@ -83,7 +83,7 @@ def _take_over_log(layout: Layout) -> None:
             move_into_place([(Path(shutil.copyfile(left, draft)), left)])
 
 
-def _migrate(layout: Layout) -> None:
+def _migrate(layout: WarehousePaths) -> None:
     """Works on a copy, so that a failure or a crash leaves the old database."""
     from alembic import command
 

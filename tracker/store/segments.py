@@ -18,7 +18,7 @@ from tracker.store import parquet
 from tracker.store.connections import Connection, fetch_column, fetch_rows
 from tracker.store.durable import move_into_place, sha256_of
 from tracker.store.inserts import insert
-from tracker.store.layout import Layout
+from tracker.store.layout import WarehousePaths
 from tracker.store.literals import literal
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ _LIVE = "series_id in (select series_id from store.series)"
 _OPTIONS = "format parquet, compression zstd, compression_level 1, write_bloom_filter false"
 
 
-def define_views(connection: Connection, layout: Layout) -> None:
+def define_views(connection: Connection, layout: WarehousePaths) -> None:
     """Make `store.<table>_rows`. It reads no segment until `list_files`, as for spans."""
     for table in COLUMNS:
         parquet.define_listing(connection, table, layout.segments / table, [])
@@ -47,19 +47,21 @@ def define_views(connection: Connection, layout: Layout) -> None:
         """)
 
 
-def list_files(connection: Connection, layout: Layout) -> None:
+def list_files(connection: Connection, layout: WarehousePaths) -> None:
     for table in COLUMNS:
         names = [segment["file_name"] for segment in _segments(connection, table)]
         parquet.define_listing(connection, table, layout.segments / table, names)
 
 
-def files_of(connection: Connection, layout: Layout) -> dict[Path, str]:
+def files_of(connection: Connection, layout: WarehousePaths) -> dict[Path, str]:
     """Every segment, with its checksum."""
     rows = connection.execute("select table_name, file_name, sha256 from store.segments").fetchall()
     return {layout.segments / table / name: sha256 for table, name, sha256 in rows}
 
 
-def append(connection: Connection, layout: Layout, table: str, grown: Sequence[Series]) -> None:
+def append(
+    connection: Connection, layout: WarehousePaths, table: str, grown: Sequence[Series]
+) -> None:
     """Store the series' new rows. For the rest of the transaction they are `new_<table>`."""
     spilled = [path for each in grown for path in each.segments]
     paths = [_adopt(connection, layout, table, path) for path in spilled]
@@ -83,7 +85,7 @@ def append(connection: Connection, layout: Layout, table: str, grown: Sequence[S
         connection.execute(f"insert into store.{table} by name from {held}")
 
 
-def add_from(connection: Connection, layout: Layout, table: str, source: str) -> None:
+def add_from(connection: Connection, layout: WarehousePaths, table: str, source: str) -> None:
     """Write the live rows of a table or query to segments of about FULL_ROWS."""
     ranges = connection.execute(f"""
         with counted as (
@@ -116,7 +118,7 @@ def drop_dead_rows(connection: Connection) -> None:
     connection.execute(";".join(f"delete from store.{table} where not {_LIVE}" for table in tables))
 
 
-def compact(connection: Connection, layout: Layout) -> None:
+def compact(connection: Connection, layout: WarehousePaths) -> None:
     """Keep the database small, the segments few, and their dead rows a small share."""
     sizes = " union all ".join(
         f"""select '{table}', (select count(*) from store.{table}),
@@ -135,7 +137,7 @@ def compact(connection: Connection, layout: Layout) -> None:
             _join_small(connection, layout, table)
 
 
-def purge(connection: Connection, layout: Layout, table: str) -> None:
+def purge(connection: Connection, layout: WarehousePaths, table: str) -> None:
     """Replace every segment that holds a dead row."""
     for segment in _intact(layout, _segments(connection, table), verify=False):
         path = layout.segments / table / segment["file_name"]
@@ -143,13 +145,13 @@ def purge(connection: Connection, layout: Layout, table: str) -> None:
             _replace(connection, layout, table, [segment])
 
 
-def forget(connection: Connection, layout: Layout, paths: Sequence[Path]) -> None:
+def forget(connection: Connection, layout: WarehousePaths, paths: Sequence[Path]) -> None:
     names = [path.name for path in paths]
     connection.execute("delete from store.segments where file_name = any(?)", [names])
     parquet.retire(connection, layout, paths)
 
 
-def _join_small(connection: Connection, layout: Layout, table: str) -> None:
+def _join_small(connection: Connection, layout: WarehousePaths, table: str) -> None:
     """Only the oldest few, so that no one write pays for a large ingest before it."""
     chosen: list[Row] = []
     for segment in _segments(connection, table):
@@ -158,14 +160,14 @@ def _join_small(connection: Connection, layout: Layout, table: str) -> None:
     _replace(connection, layout, table, chosen)
 
 
-def _replace(connection: Connection, layout: Layout, table: str, old: list[Row]) -> None:
+def _replace(connection: Connection, layout: WarehousePaths, table: str, old: list[Row]) -> None:
     paths = [layout.segments / table / each["file_name"] for each in _intact(layout, old)]
     if paths:
         add_from(connection, layout, table, _read(paths))
         forget(connection, layout, paths)
 
 
-def _intact(layout: Layout, segments: list[Row], *, verify: bool = True) -> list[Row]:
+def _intact(layout: WarehousePaths, segments: list[Row], *, verify: bool = True) -> list[Row]:
     """Rewriting a damaged segment would give its damage a fresh checksum."""
     intact = []
     for segment in segments:
@@ -177,7 +179,7 @@ def _intact(layout: Layout, segments: list[Row], *, verify: bool = True) -> list
     return intact
 
 
-def _adopt(connection: Connection, layout: Layout, table: str, staged: Path) -> Path:
+def _adopt(connection: Connection, layout: WarehousePaths, table: str, staged: Path) -> Path:
     path = layout.segments / table / f"{uuid.uuid4().hex}.parquet"
     connection.execute(
         "insert into store.segments by name select ? as table_name, ? as file_name, ? as sha256, "

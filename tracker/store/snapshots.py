@@ -12,7 +12,7 @@ from tracker.bulk import COLUMNS
 from tracker.sharing import make_folder
 from tracker.store.connections import Connection, open_for_writing
 from tracker.store.durable import flush, move_into_place
-from tracker.store.layout import Layout
+from tracker.store.layout import WarehousePaths
 from tracker.store.sql_files import SQL_FOLDER
 from tracker.version import VERSION
 
@@ -25,7 +25,7 @@ class Publication(NamedTuple):
     user_views: str
 
     @classmethod
-    def due(cls, layout: Layout) -> "Publication":
+    def due(cls, layout: WarehousePaths) -> "Publication":
         edition = f"{VERSION} {zlib.crc32(repr(COLUMNS).encode())} {_shipped_checksum()}"
         return cls(edition, str(layout.root), str(checksum(_user_view_files(layout))))
 
@@ -35,7 +35,7 @@ class Publication(NamedTuple):
         return cls(*next(iter(connection.execute(query).fetchall()), ("", "", "")))
 
 
-def publish(layout: Layout) -> None:
+def publish(layout: WarehousePaths) -> None:
     """The private database must be closed, and the write lock held."""
     from tracker.store.views import add_user_views
 
@@ -60,7 +60,7 @@ def publish(layout: Layout) -> None:
     remove_earlier(layout, spare=1)
 
 
-def remove_earlier(layout: Layout, *, spare: int = 0) -> None:
+def remove_earlier(layout: WarehousePaths, *, spare: int = 0) -> None:
     """A client that has one open goes on reading it, and the space is freed when it closes."""
     earlier = set(layout.snapshots.glob("*.duckdb")) - {layout.link.resolve()}
     for snapshot in sorted(earlier, reverse=True)[spare:]:
@@ -73,7 +73,7 @@ def _shipped_checksum() -> int:
     return checksum([*SQL_FOLDER.glob("*/*.sql"), *Path(__file__).parent.glob("*/*.csv")])
 
 
-def _user_view_files(layout: Layout) -> list[Path]:
+def _user_view_files(layout: WarehousePaths) -> list[Path]:
     return sorted(path for path in layout.user_views.glob("[!.]*.sql") if path.is_file())
 
 

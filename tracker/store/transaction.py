@@ -15,7 +15,7 @@ from tracker.store import blank, parquet, prices, schema, segments, snapshots, v
 from tracker.store.connections import Connection, fetch_column, open_for_writing, writable
 from tracker.store.durable import flush, move_into_place
 from tracker.store.inserts import insert
-from tracker.store.layout import Layout
+from tracker.store.layout import WarehousePaths
 from tracker.store.literals import literal
 from tracker.store.snapshots import Publication
 
@@ -23,14 +23,14 @@ from tracker.store.snapshots import Publication
 SHRINK_FROM_BYTES = 8 * 2**20
 
 
-def lock(layout: Layout, purpose: str) -> FileLock:
+def lock(layout: WarehousePaths, purpose: str) -> FileLock:
     """The system releases it when its holder dies, so a crash leaves nothing to clear."""
     path = layout.lock(purpose)
     return FileLock(path, is_singleton=True, mode=file_mode(make_folder(path.parent)))
 
 
 @contextmanager
-def transaction(layout: Layout, *, erasing: bool = False) -> Iterator[Connection]:
+def transaction(layout: WarehousePaths, *, erasing: bool = False) -> Iterator[Connection]:
     """Commit and publish a write. The write lock must be held.
 
     With `erasing`, the bytes of deleted rows are left in neither the database nor the snapshot.
@@ -69,10 +69,10 @@ def transaction(layout: Layout, *, erasing: bool = False) -> Iterator[Connection
 
 
 @contextmanager
-def private_copy(layout: Layout) -> Iterator[Path]:
+def private_copy(layout: WarehousePaths) -> Iterator[Path]:
     """A snapshot for one reader of a folder that cannot be written to, as a mounted backup."""
     with tempfile.TemporaryDirectory() as folder:
-        copy = Layout(Path(folder))
+        copy = WarehousePaths(Path(folder))
         shutil.copyfile(layout.link if layout.link.exists() else layout.database, copy.database)
         with schema.open_current(copy) as connection:
             # A warehouse of an earlier format has no segments, nor the empty files of their views.
@@ -88,7 +88,7 @@ def private_copy(layout: Layout) -> Iterator[Path]:
         yield copy.database
 
 
-def _create(layout: Layout) -> None:
+def _create(layout: WarehousePaths) -> None:
     if not blank.copy_from_cache(layout):
         with schema.open_current(layout) as connection:
             _bring_up_to_date(connection, layout)
@@ -97,7 +97,7 @@ def _create(layout: Layout) -> None:
         blank.copy_to_cache(layout)
 
 
-def _bring_up_to_date(connection: Connection, layout: Layout) -> None:
+def _bring_up_to_date(connection: Connection, layout: WarehousePaths) -> None:
     """Views hold absolute paths, so they are made again when the folder has moved."""
     stored, due = Publication.stored(connection), Publication.due(layout)
     if stored == due:
@@ -125,7 +125,7 @@ def _file_digests(connection: Connection) -> tuple[int, ...]:
     return tuple(connection.execute(query).fetchall()[0])
 
 
-def _is_sparse(connection: Connection, layout: Layout) -> bool:
+def _is_sparse(connection: Connection, layout: WarehousePaths) -> bool:
     query = """
         select free_blocks > used_blocks from pragma_database_size()
         where database_name = current_database()
@@ -134,7 +134,7 @@ def _is_sparse(connection: Connection, layout: Layout) -> bool:
     return is_large and fetch_column(connection, query)[0]
 
 
-def _rewrite(layout: Layout) -> None:
+def _rewrite(layout: WarehousePaths) -> None:
     """DuckDB neither shrinks a file nor clears what was deleted from it."""
     draft = make_folder(layout.staging) / "rewritten.duckdb"
     copy_tables(layout.database, draft)

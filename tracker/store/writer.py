@@ -13,7 +13,7 @@ from tracker.store.compaction import compacted
 from tracker.store.connections import Connection, fetch_rows
 from tracker.store.durable import move_into_place, sha256_of
 from tracker.store.inserts import delete_runs, insert
-from tracker.store.layout import Layout
+from tracker.store.layout import WarehousePaths
 from tracker.store.run_rows import load_runs, replace_rows, with_absorbed, with_facts
 from tracker.store.sql_files import SQL_FOLDER
 from tracker.store.versions import Names, Versions, drop_empty_versions
@@ -69,7 +69,7 @@ def prepare(record: RunRecord, scratch: Path) -> None:
 
 def write_runs(
     connection: Connection,
-    layout: Layout,
+    layout: WarehousePaths,
     records: Sequence[RunRecord],
     absorbed: Mapping[str, str] | None = None,
 ) -> None:
@@ -121,7 +121,7 @@ def add_sums(connection: Connection, table: str, run_ids: list[str]) -> None:
 
 
 def _write_series(
-    connection: Connection, layout: Layout, records: Sequence[RunRecord], summed: list[Row]
+    connection: Connection, layout: WarehousePaths, records: Sequence[RunRecord], summed: list[Row]
 ) -> None:
     by_table = defaultdict(list)
     for record in records:
@@ -154,6 +154,9 @@ def _sum_metrics(connection: Connection, records: Sequence[RunRecord], summed: l
             union all from store.metrics_rows where series_id in ({listed})
         )"""
     connection.execute(f"create or replace temp view unsummed_metrics as from {source}")
+    connection.execute(
+        f"create or replace temp table series_totals as\n{_summary('series_totals')}"
+    )
     connection.execute(
         f"create or replace temp table sums as\n{_summary('series_sums')}", [carried]
     )

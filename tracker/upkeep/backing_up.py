@@ -12,7 +12,7 @@ from tracker.sharing import make_folder
 from tracker.store import Store, kept, parquet, segments
 from tracker.store.connections import Connection
 from tracker.store.durable import flush
-from tracker.store.layout import Layout
+from tracker.store.layout import WarehousePaths
 
 _UNFINISHED = "UNFINISHED.txt"
 
@@ -49,7 +49,7 @@ def backup(store: Store, output: Path) -> Path:
     return output
 
 
-def files_in_use(connection: Connection, layout: Layout) -> set[Path]:
+def files_in_use(connection: Connection, layout: WarehousePaths) -> set[Path]:
     copies = set(map(layout.kept_copy, kept.pieces_of(connection)))
     return (
         parquet.files_of(connection, layout) | copies | set(segments.files_of(connection, layout))
@@ -71,7 +71,7 @@ def _frozen(store: Store) -> Iterator[Path]:
     """The warehouse at one moment. Its files never change, so links to them are enough."""
     layout = store.layout
     with store.staging() as scratch:
-        frozen = Layout(scratch / "frozen")
+        frozen = WarehousePaths(scratch / "frozen")
         make_folder(frozen.root)
         with store.lock("write"):
             with store.writing() as connection:

@@ -16,7 +16,7 @@ from tracker.store import Store, kept, parquet, segments
 from tracker.store.connections import Connection, fetch_column, fetch_rows, open_for_reading
 from tracker.store.durable import sha256_of
 from tracker.store.inserts import run_tables
-from tracker.store.layout import Layout
+from tracker.store.layout import WarehousePaths
 from tracker.store.refs import full_name
 from tracker.upkeep.backing_up import files_in_use
 from tracker.upkeep.deleting import erase_from_copies, purge_segments
@@ -105,7 +105,7 @@ def _broken_references(connection: Connection) -> Iterator[Finding]:
         yield Finding("problem", run_id, f"The run is stored twice. {restore}")
 
 
-def _damaged_files(connection: Connection, layout: Layout) -> Iterator[Finding]:
+def _damaged_files(connection: Connection, layout: WarehousePaths) -> Iterator[Finding]:
     files = fetch_rows(connection, "from store.bulk_files join store.runs using (run_id)")
     for file in progress(files, "Checking Parquet files"):
         path = layout.parquet(file["table_name"], file["run_id"], file["file_name"])
@@ -132,7 +132,7 @@ def _damaged_files(connection: Connection, layout: Layout) -> Iterator[Finding]:
             yield Finding("problem", str(path), message)
 
 
-def _damaged_database(layout: Layout) -> Iterator[Finding]:
+def _damaged_database(layout: WarehousePaths) -> Iterator[Finding]:
     """The write lock must be held."""
     try:
         with open_for_reading(layout.database):
@@ -152,7 +152,7 @@ def _state(path: Path) -> str:
     return "damaged" if path.exists() else "missing"
 
 
-def _unused_files(connection: Connection, layout: Layout, in_use: set[Path]) -> list[Path]:
+def _unused_files(connection: Connection, layout: WarehousePaths, in_use: set[Path]) -> list[Path]:
     recent = "select path from store.retired_files where retired_at > now() - interval 1 day"
     retired = {layout.root / path for path in fetch_column(connection, recent)}
     folders = [layout.sources, layout.segments, *(layout.root / table for table in COLUMNS)]
@@ -160,7 +160,7 @@ def _unused_files(connection: Connection, layout: Layout, in_use: set[Path]) -> 
     return sorted(present - in_use - retired)
 
 
-def _dead_staging(layout: Layout) -> Iterator[Path]:
+def _dead_staging(layout: WarehousePaths) -> Iterator[Path]:
     for path in sorted(layout.staging.glob("*")):
         try:
             if (path / "in-use").exists():

@@ -10,7 +10,7 @@ from tracker.store import Store, kept, parquet, segments, snapshots
 from tracker.store.connections import Connection, fetch_column, open_for_writing
 from tracker.store.durable import move_into_place
 from tracker.store.inserts import delete_runs
-from tracker.store.layout import Layout
+from tracker.store.layout import WarehousePaths
 from tracker.store.transaction import copy_tables
 from tracker.store.versions import drop_empty_versions
 
@@ -53,7 +53,7 @@ def delete(store: Store, run_ids: list[str]) -> None:
         log.warning("Clients that have the warehouse open must reconnect before they read it.")
 
 
-def purge_segments(connection: Connection, layout: Layout) -> list[Path]:
+def purge_segments(connection: Connection, layout: WarehousePaths) -> list[Path]:
     """Drop every row of a series that is gone. Returns the segments to remove after the commit."""
     segments.drop_dead_rows(connection)
     for table in series.COLUMNS:

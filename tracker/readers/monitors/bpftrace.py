@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from tracker.bulk import write_bulk
 from tracker.errors import BadFileError
-from tracker.readers.monitors.bpftrace_layouts import BOOT_STAMP, Layout, is_trace, layout_of
+from tracker.readers.monitors.bpftrace_layouts import BOOT_STAMP, LineFormat, is_trace, layout_of
 from tracker.readers.monitors.samples import WallClock, host_in_name
 from tracker.readers.printed import left_out
 from tracker.readers.reading import Reader, Reading
@@ -69,7 +69,7 @@ def _alignment(source: SourceFile, dense: bool) -> list[Row]:
     ]
 
 
-def _read_calls(source: SourceFile, layout: Layout, reading: Reading) -> None:
+def _read_calls(source: SourceFile, layout: LineFormat, reading: Reading) -> None:
     import pyarrow.compute as pc
 
     edges: list[int] = []
@@ -104,7 +104,7 @@ def _batches(source: SourceFile) -> Iterator[tuple[int, pa.Array]]:
         first_line += len(batch)
 
 
-def _parse(lines: pa.Array, layout: Layout, host: str | None) -> tuple[pa.Table, pa.Array]:
+def _parse(lines: pa.Array, layout: LineFormat, host: str | None) -> tuple[pa.Table, pa.Array]:
     """The calls, and a mask of the other lines. A line without its end was cut, and is no call."""
     import pyarrow as pa
     import pyarrow.compute as pc

@@ -52,7 +52,7 @@ _CREATE_AND_DELETE = [
 ]
 
 
-class Layout(NamedTuple):
+class LineFormat(NamedTuple):
     # read, write, bio, open, close, create or time_align
     kind: str
     # A row is read by the first that matches it.
@@ -71,7 +71,7 @@ def is_trace(source: SourceFile) -> bool:
     return "trace" in source.path.name.casefold() or _fitting_layout(source) is not None
 
 
-def layout_of(source: SourceFile) -> Layout:
+def layout_of(source: SourceFile) -> LineFormat:
     if layout := _fitting_layout(source):
         return layout
     raise BadFileError(
@@ -80,18 +80,18 @@ def layout_of(source: SourceFile) -> Layout:
     )
 
 
-def _fitting_layout(source: SourceFile) -> Layout | None:
+def _fitting_layout(source: SourceFile) -> LineFormat | None:
     labels, rows = _header(source), _first_rows(source)
     kind = (_kind(labels, source) if labels else _named_kind(source)) or "time_align"
     stamp = ISO_STAMP if rows and re.match(ISO_STAMP, rows[0]) else BOOT_STAMP
     if kind == "create":
-        return Layout(kind, [_pattern(stamp, names.split()) for names in _CREATE_AND_DELETE])
+        return LineFormat(kind, [_pattern(stamp, names.split()) for names in _CREATE_AND_DELETE])
     if labels:
-        return Layout(kind, [_pattern(stamp, labels)])
+        return LineFormat(kind, [_pattern(stamp, labels)])
     for names in _WITHOUT_HEADER[kind]:
         exact = re.compile(_pattern(stamp, names.split(), spaces_in_names=False))
         if 2 * sum(bool(exact.match(row)) for row in rows) > len(rows):
-            return Layout(kind, [_pattern(stamp, names.split())])
+            return LineFormat(kind, [_pattern(stamp, names.split())])
     return None
 
 

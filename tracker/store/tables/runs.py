@@ -83,6 +83,7 @@ class Attempt(RunTable, table=True):
 
     attempt: Int
     submitted_at: MaybeMoment
+    last_logged_at: MaybeMoment
     started_at: MaybeMoment
     duration_s: MaybeReal
     first_step: MaybeInt

@@ -1,0 +1,41 @@
+"""What was released keeps working, and commands do nothing that Python users cannot."""
+
+import inspect
+import re
+from pathlib import Path
+
+import click
+import pytest
+
+import tracker
+from tests.project.surface import commands, surface
+
+RELEASED = Path(__file__).with_name("released.txt")
+METHODS = {"prices list": "prices", "prices set": "set_price", "prices import": "import_prices"}
+# They choose the warehouse, or say how to print or ask.
+ONLY_IN_COMMANDS = {"warehouse", "output_format", "yes", "folder"}
+
+
+@pytest.mark.quick
+def test_nothing_released_is_gone(store):
+    now = surface(store)
+    for line in RELEASED.read_text().splitlines():
+        name, _, parts = line.partition(" =")
+        assert name in now
+        assert set(parts.split()) <= set(now[name]), name
+
+
+def test_each_command_has_an_example_and_a_method_with_its_options():
+    for path, command in commands():
+        if isinstance(command, click.Group) or path == "tracker demo":
+            continue
+        assert "tracker " in command.help, path
+        verb = path.removeprefix("tracker ")
+        method = getattr(tracker.Warehouse, METHODS.get(verb) or re.sub("[ -]", "_", verb))
+        options = {option.name for option in command.params if isinstance(option, click.Option)}
+        assert options - ONLY_IN_COMMANDS <= set(inspect.signature(method).parameters), path
+
+
+def test_commands_call_no_private_method():
+    for path in Path(tracker.__file__).with_name("cli").glob("*.py"):
+        assert "warehouse._" not in path.read_text(), path.name
