@@ -134,3 +134,14 @@ def test_a_real_torchrun_job_killed_and_resumed_twice(training_python, ask, tmp_
     assert productive >= 12 * 0.19
     assert redone >= 5 * 0.19
     assert productive + redone + rest == pytest.approx(held)
+
+
+@pytest.mark.parametrize(
+    ("logged", "tokens"),
+    [((20, 24, 32, 32), 32), ((8, 8, 8, 8), 32), ((9, 7, 8, 8), 32), ((4, 4, 12, 12), 32)],
+)
+def test_tokens_count_as_running_totals_or_as_each_step_s_own(ask, logged, tokens):
+    with tracker.start_run() as run:
+        for step, value in enumerate(logged, 1):
+            run.log({"tokens": value}, step=step)
+    assert ask("select tokens from throughput") == [(tokens,)]

@@ -39,7 +39,7 @@ class _CudaClock:
     """Times work on a GPU with events in its stream, so that the host never waits for it."""
 
     def __init__(self, journal: Journal, device: Any) -> None:
-        import torch  # type: ignore[import-not-found]
+        import torch
 
         self._cuda, self._device, self._journal = torch.cuda, device, journal
         self._idle_stream = torch.cuda.Stream(device)

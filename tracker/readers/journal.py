@@ -54,7 +54,7 @@ class _State:
     # The latest step that was given, when it was first logged, and whether it has been timed.
     latest: list[int] | None = None
     is_timed: bool = False
-    # For samples and tokens: the first, second and last value, their sum, and whether each rose.
+    # For samples and tokens: the first, second and last value, their sum, and their trend.
     counts: dict[str, list[Any]] = field(default_factory=dict)
     dropped: int = 0
     damaged: list[int] = field(default_factory=list)
@@ -122,11 +122,11 @@ class _Replay:
 
     def _count(self, unit: str, value: float) -> None:
         if 0 <= value < 2**62:
-            first, second, last, total, rises = self.state.counts.get(
-                unit, [value, None, -1, 0, True]
-            )
-            second = value if second is None and last >= 0 else second
-            self.state.counts[unit] = [first, second, value, total + value, rises and value > last]
+            first, second, last, total, trend = self.state.counts.get(unit, [value, None, -1, 0, 0])
+            second = value if second is None and 0 <= last < value else second
+            # A running total rises more often than it repeats, and never falls.
+            trend = None if trend is None or value < last else trend + (1 if value > last else -1)
+            self.state.counts[unit] = [first, second, value, total + value, trend]
 
     def on_dropped(self, event: Row, _at: int) -> None:
         self.state.dropped += int(event["events"])
@@ -236,7 +236,8 @@ def _reading(replay: _Replay, source: SourceFile) -> Reading:
     )
     reading.facts.status, reading.facts.started_at = state.status, header["at"]
     reading.facts.duration_s = (state.last_ns - header["at"]) / NS_PER_S
-    for unit, (first, second, last, total, rises) in state.counts.items():
+    for unit, (first, second, last, total, trend) in state.counts.items():
+        rises = (trend or 0) > 0
         # Values that keep rising are running totals, and others are each step's own.
         before = max(2 * first - second, 0) if rises and second and reading.first_step != 1 else 0
         setattr(reading.facts, unit, round(last - before if rises else total))
