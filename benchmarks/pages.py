@@ -183,11 +183,13 @@ def time_timeline(folder: Path, spans: int) -> list[list[object]]:
 def time_pages(folder: Path, runs: int) -> list[list[object]]:
     list(tour(Warehouse(study := folder / "study")))
     stores = [multiply(study, folder / str(count), count) for count in (100, runs)]
-    columns = [
-        {n: seconds(store, page) for n, page in addresses(store).items()} for store in stores
-    ]
-    few, many = columns
-    return [[name, few[name], many[name], many[name] / few[name]] for name in few]
+    pages = list(map(addresses, stores))
+    # The two sizes of a page are timed together, so that other load on the machine slows both.
+    times = {
+        name: [seconds(store, own[name]) for store, own in zip(stores, pages, strict=True)]
+        for name in pages[0]
+    }
+    return [[name, few_s, many_s, many_s / few_s] for name, (few_s, many_s) in times.items()]
 
 
 def main() -> None:

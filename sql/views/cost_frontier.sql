@@ -5,9 +5,10 @@
 -- instance_type: the kind of machine.
 -- instance_count: how many of them.
 -- spot: whether they were spot machines.
--- runs: how many priced runs the means are over.
--- duration_s: mean seconds for one unit. Each run weighs as much as the units that it did.
--- cost_usd: mean cost of one unit, weighed alike, in US dollars.
+-- runs: how many priced runs the figures are over.
+-- duration_s: seconds for one unit: the median over those runs, each weighing as much as the units
+--   that it did. A mean would follow one run that hung.
+-- cost_usd: the cost of that many seconds at the runs' mean price, in US dollars.
 -- on_frontier: true if no other hardware is as fast and as cheap, and better in one of the two.
 -- units: how many units those runs did together.
 -- min_duration_s: the quickest run's seconds for one unit.
@@ -36,6 +37,19 @@ with paces as (
     where r.origin = 'measured' and r.usd_per_hour is not null
 ),
 
+weighed as (
+    select
+        *,
+        sum(pace.units) over (same_choice order by pace.seconds, run_id) as units_so_far,
+        sum(pace.units) over same_choice as all_units
+    from paces
+    where pace.seconds is not null
+    window same_choice as (
+        partition by experiment, workload, pace.unit, instance_type,
+            coalesce(instance_count, 1), coalesce(spot, false)
+    )
+),
+
 choices as (
     select
         experiment,
@@ -45,15 +59,17 @@ choices as (
         coalesce(instance_count, 1) as instance_count,
         coalesce(spot, false) as spot,
         count(*) as runs,
-        weighted_avg(pace.seconds, pace.units) as duration_s,
-        weighted_avg(usd_per_hour / 3600 * pace.seconds, pace.units) as cost_usd,
+        (
+            min(pace.seconds) filter (2 * units_so_far >= all_units)
+            + min(pace.seconds) filter (2 * units_so_far > all_units)
+        ) / 2 as median_s,
+        weighted_avg(usd_per_hour, pace.units) / 3600 as usd_per_s,
         sum(pace.units)::bigint as units,
         min(pace.seconds) as min_duration_s,
         max(pace.seconds) as max_duration_s,
         min(usd_per_hour / 3600 * pace.seconds) as min_cost_usd,
         max(usd_per_hour / 3600 * pace.seconds) as max_cost_usd
-    from paces
-    where pace.seconds is not null
+    from weighed
     group by all
 )
 
@@ -64,5 +80,5 @@ select
     and duration_s = min(duration_s) over (partition by experiment, workload, unit order by cost_usd)
         as on_frontier,
     units, min_duration_s, max_duration_s, min_cost_usd, max_cost_usd
-from choices
+from (select *, median_s as duration_s, median_s * usd_per_s as cost_usd from choices)
 order by experiment, workload, unit, duration_s

@@ -188,8 +188,8 @@ def test_cost_weighs_runs_by_their_work_and_hides_no_month(page):
     page.goto("/cost")
     frontier = named(figure(page, "rent"))["on the frontier"]
     assert frontier["text"] == ["large", "small (spot)"]
-    assert frontier["y"] == pytest.approx([0.25, 0.109])
-    assert frontier["error_y"]["array"] == pytest.approx([0, 0.891])
+    assert frontier["y"] == pytest.approx([0.25, 0.1])
+    assert frontier["error_y"]["array"] == pytest.approx([0, 0.9])
     shows(page, "4 of 6 frontiers")
 
     choose(page, "experiment", "rent")

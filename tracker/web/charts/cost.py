@@ -157,7 +157,7 @@ def _total(month: Row, is_crowded: bool) -> Row:
 
 def _whiskers(choices: list[Row], column: str, unit: float, colour: str) -> Row:
     return {
-        "array": [(choice[f"max_{column}"] - choice[column]) / unit for choice in choices],
+        "array": [max(choice[f"max_{column}"] - choice[column], 0) / unit for choice in choices],
         "arrayminus": [(choice[column] - choice[f"min_{column}"]) / unit for choice in choices],
         "color": style.lightened(colour, 0, opacity=0.5),
         "thickness": 1,

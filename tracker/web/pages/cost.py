@@ -121,8 +121,8 @@ def _frontiers(connection: Connection, experiment: str) -> Section:
         title, note = "Time and cost by hardware", left_out(HARDWARE_ROWS, len(rows), "rows")
         blocks.append(grid(rows[:HARDWARE_ROWS], columns, title=title, note=note, is_folded=True))
     note = joined(
-        "Lower and further left is better. Runs weigh as much as the work that they did, and "
-        "whiskers span them." * bool(shown),
+        "Lower and further left is better. A point is the median of its runs, weighed by their "
+        "work, and its whiskers span them." * bool(shown),
         left_out(len(shown), len(frontiers), "frontiers", "the costliest"),
         "Choose an experiment to see its own." * (shown != frontiers and not experiment),
     )
