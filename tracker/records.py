@@ -7,6 +7,7 @@ nanoseconds since 1970.
 
 from __future__ import annotations
 
+import re
 import uuid
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -32,6 +33,10 @@ Cause: TypeAlias = Literal[
 Maker: TypeAlias = Literal["ingest", "sweep", "plan", "simulate", "advise", "start_run"]
 
 NS_PER_S = 10**9
+_PER_LAUNCH = re.compile(
+    r"resum|restart|attempt|load|ckpt|checkpoint|start|(^|_)(time|timestamp|date)$|(^|local_|node_|global_)rank$"
+    r"|host|master_|_port|job_id|iteration|consumed|_dir|_path"
+)
 
 
 @dataclass
@@ -136,6 +141,15 @@ class RunRecord:
 
     def rows(self, table: str) -> list[Row]:
         return [row for rows in self.tables.get(table, []) for row in as_dicts(rows)]
+
+
+def lasting_params(params: dict[str, Any]) -> dict[str, Any]:
+    """The parameters without those that change from one launch of a job to the next."""
+    return {
+        name: lasting_params(value) if isinstance(value, dict) else value
+        for name, value in params.items()
+        if not _PER_LAUNCH.search(name)
+    }
 
 
 def as_dicts(rows: Rows) -> list[Row]:

@@ -36,7 +36,7 @@ select
     if(s.is_timed, s.stalled, null) as stalled_s,
     round(held_s - productive_s - redone_s - startup_s - stalled_s, 6) + 0 as other_s,
     case
-        when s.is_dated then greatest(round(s.extent_s - held_s, 3), 0)
+        when s.is_dated then greatest(round(s.extent_s - held_s, 3), 0) + 0
         when s.attempts = 1 then 0
     end as waiting_s,
     productive_s / nullif(held_s, 0) as goodput_fraction,

@@ -238,3 +238,47 @@ def test_files_with_a_metric_each_are_one_attempt(warehouse, ask, tmp_path):
     written(tmp_path / "job/lr.csv", "step,lr\n" + "".join(f"{n},0.1\n" for n in range(1, 9)))
     warehouse.ingest(tmp_path / "job", run="job")
     assert ask("select attempt, count(*) from metrics group by 1") == [(1, 11)]
+
+
+def dated_table(path, steps, name="loss", start_s=0, step_s=1):
+    rows = (
+        f"{step},{START.timestamp() + start_s + n * step_s},{1 / step}\n"
+        for n, step in enumerate(steps)
+    )
+    return written(path, f"step,timestamp,{name}\n" + "".join(rows))
+
+
+def test_a_sweep_from_one_checkpoint_is_not_one_job(warehouse, tmp_path):
+    for trial in range(3):
+        dated_table(
+            tmp_path / f"in/version_{trial}/metrics.csv", range(100, 120), start_s=trial * 99
+        )
+    assert len(warehouse.ingest(tmp_path / "in").added) == 3
+
+
+def test_jobs_of_one_time_but_another_pace_stay_apart(warehouse, tmp_path):
+    write_logs(tmp_path / "in", [Launch(1, 60, cause=None)])
+    dated_table(tmp_path / "in/logs/metrics.csv", range(1, 5000), start_s=60, step_s=0.1)
+    assert len(warehouse.ingest(tmp_path / "in").added) == 2
+
+
+def test_two_branches_that_run_at_once_are_not_each_other_s_attempts(warehouse, ask, tmp_path):
+    branches = [Launch(21, 60, 900 + job, cause=None, job=job) for job in (101, 102)]
+    write_logs(tmp_path / "in", [Launch(1, 30), *branches])
+    warehouse.ingest(tmp_path / "in")
+    assert ask("select attempts, productive_s from goodput order by 1") == [(1, 400), (2, 600)]
+
+
+def test_output_that_tee_wrote_twice_counts_once(warehouse, ask, tmp_path):
+    logs = write_logs(tmp_path / "in", resumed_twice())
+    written(tmp_path / "in/train.log", "".join(path.read_text() for path in logs))
+    warehouse.ingest(tmp_path / "in")
+    assert ask("select attempts, held_s from goodput") == [(3, 1040)]
+    assert ask("select count(*) from metrics where name = 'lm_loss'") == [(60,)]
+
+
+def test_a_cause_in_a_separate_error_file_ends_its_attempt(warehouse, ask, tmp_path):
+    *output, error = megatron(Launch(1, 28)).splitlines(keepends=True)
+    warehouse.ingest(written(tmp_path / "slurm-100.out", "".join(output)))
+    assert warehouse.ingest(written(tmp_path / "slurm-100.err", error)).updated == ["slurm-100"]
+    assert ask("select cause, duration_s from attempts") == [("preempted", 345)]

@@ -145,3 +145,32 @@ def test_tokens_count_as_running_totals_or_as_each_step_s_own(ask, logged, token
         for step, value in enumerate(logged, 1):
             run.log({"tokens": value}, step=step)
     assert ask("select tokens from throughput") == [(tokens,)]
+
+
+def test_values_out_of_turn_and_a_later_evaluation_abandon_no_training(ask):
+    train(range(1, 18), MemoryError(), resume="key")
+    with tracker.start_run(resume="key") as run:
+        run.log({"parameters": 7}, step=0)
+        for step in range(11, 31):
+            run.log({"loss": step}, step=step)
+    with tracker.start_run(resume="key") as run:
+        for step in (10, 20, 30):
+            run.log({"score": 1}, step=step)
+
+    assert ask("select first_step, last_step from attempts order by attempt") == [
+        (1, 17),
+        (11, 30),
+        (None, None),
+    ]
+    assert ask(
+        "select (select count(*) from metrics where name = 'loss'), (select count(*) from steps)"
+    ) == [(30, 30)]
+
+
+def test_a_job_that_saves_and_exits_well_when_it_is_requeued_goes_on(slurm, ask):
+    train(range(1, 11), params={"lr": 1, "resume_from": None})
+    slurm(1)
+    train(range(11, 21), params={"lr": 1, "resume_from": "step-10"})
+    slurm(2)
+    train(range(1, 5), params={"lr": 2})
+    assert ask("select attempts from goodput order by 1") == [(1,), (2,)]

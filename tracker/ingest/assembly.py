@@ -88,7 +88,7 @@ def _told(attempt: Attempt, name: str) -> Reading | None:
 def _surviving(attempts: list[Attempt], name: str) -> int | None:
     """The samples or tokens of the steps that no later attempt went back over."""
     total, counted = 0.0, False
-    trained = [each for each in attempts if each.last_step is not None or _told(each, name)]
+    trained = [a for a in attempts if a.trains and (a.last_step is not None or _told(a, name))]
     for place, attempt in enumerate(trained):
         if (reading := _told(attempt, name)) is None:
             return None

@@ -41,17 +41,19 @@ class Attempt:
     cause: str | None = None
     message: str | None = None
     job_id: str | None = None
+    trains: bool = True
 
     def first(self, name: str) -> Any:
         """A field of the strongest file's metadata that has it."""
-        values = (getattr(file.about, name) for file in self.files)
+        values = (
+            getattr(file.about, name) for file in self.files if self.trains or name == "job_id"
+        )
         return next((value for value in values if value is not None), None)
 
     @property
     def last_step(self) -> int | None:
-        return max(
-            (f.about.last_step for f in self.files if f.about.last_step is not None), default=None
-        )
+        steps = (file.about.last_step for file in self.files if self.trains)
+        return max((step for step in steps if step is not None), default=None)
 
     @property
     def ended_at(self) -> int | None:
@@ -86,11 +88,13 @@ def split_attempts(logs: list[RunFile], records: list[Reading]) -> list[Attempt]
         _place(files, attempts)
     leaders = {attempt.files[0]: attempt for attempt in attempts}
     attempts = [leaders[file] for file in in_launch_order(leaders)]
+    frequent: dict[str, set[str]] = defaultdict(set)
     for attempt in attempts:
         attempt.files = strongest_first(attempt.files)
+        _note_whether_it_trains(attempt, frequent)
         _describe(attempt)
-    for record in sorted(records, key=lambda record: record.first_ns or 0):
-        _apply_record(record, attempts)
+    for record in sorted(records, key=lambda record: (record.is_official, record.first_ns or 0)):
+        (_apply_record if record.is_official else _apply_ending)(record, attempts)
     for attempt in attempts[:-1]:
         attempt.status = "incomplete" if attempt.status in ("running", None) else attempt.status
     return attempts
@@ -140,11 +144,20 @@ def _are_two_launches(earlier: RunFile, later: RunFile) -> bool:
     if is_aside or is_summary:
         return False
     names = [_metric_names(file) for file in (earlier, later)]
-    if gap is None and all(names) and names[0].isdisjoint(names[1]):
+    if (gap is None or other.status is None) and all(names) and names[0].isdisjoint(names[1]):
         return False
     durations = [each.duration_s or 0 for each in (one, other)]
     is_alike = one.status == other.status and math.isclose(*durations, rel_tol=0.1)
     return not (gap is None and is_alike and launches.have_same_steps(one, other))
+
+
+def _note_whether_it_trains(attempt: Attempt, frequent: dict[str, set[str]]) -> None:
+    """A launch that logs none of what training did, such as an evaluation, abandons nothing."""
+    logged = [(frequent[file.about.format], _metric_names(file)) for file in attempt.files]
+    shared = [not before.isdisjoint(names) for before, names in logged if before and names]
+    attempt.trains = any(shared) or not shared
+    for file in attempt.files if attempt.trains else ():
+        frequent[file.about.format].update(file.about.frequent or ())
 
 
 def _metric_names(file: RunFile) -> set[str]:
@@ -205,12 +218,35 @@ def _describe(attempt: Attempt) -> None:
     if dated:
         attempt.started_at = min(start for start, _ in dated)
         if len(timed) > 1:
-            covered_s = (max(end for _, end in dated) - attempt.started_at) / NS_PER_S
-            attempt.duration_s = max(attempt.duration_s or 0, covered_s) or None
+            attempt.duration_s = max(attempt.duration_s or 0, _covered_s(dated)) or None
+
+
+def _covered_s(stretches: list[tuple[int, int]]) -> float:
+    """A file that was written much later, as by an evaluation, does not add the time between."""
+    (start, reached), *others = sorted(stretches)
+    covered_ns = reached - start
+    for start, end in others:
+        covered_ns += max(end - (start if start - reached > FAR_APART_NS else reached), 0)
+        reached = max(reached, end)
+    return covered_ns / NS_PER_S
 
 
 def _start_of(reading: Reading) -> int | None:
     return reading.facts.started_at or (reading.first_ns if reading.clock == "utc" else None)
+
+
+def _apply_ending(record: Reading, attempts: list[Attempt]) -> None:
+    """The line with which the scheduler stopped a job ends the attempt that was under way."""
+    at = record.first_ns or 0
+    begun = [a for a in attempts if a.job_id in (None, record.job_id) and (a.started_at or 0) <= at]
+    if at and begun and (attempt := begun[-1]).status != "finished" and not attempt.cause:
+        attempt.status, attempt.cause, attempt.message = (
+            record.facts.status,
+            record.cause,
+            record.message,
+        )
+        if attempt.started_at:
+            attempt.duration_s = max(attempt.duration_s or 0, (at - attempt.started_at) / NS_PER_S)
 
 
 def _apply_record(record: Reading, attempts: list[Attempt]) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tracker.ingest import reading, stored
 from tracker.ingest.assembly import assemble
+from tracker.ingest.attempts import reading_of
 from tracker.ingest.files import FoundFile, shown
 from tracker.ingest.launches import FORGOTTEN_NS, natural_order
 from tracker.ingest.name_params import params_from_name
@@ -129,7 +130,7 @@ class RunBuilder:
             self.scheduled[job_id].append(saved if len(holders[job_id]) < 2 else _untimed(saved))
 
     def _records_of(self, files: list[RunFile]) -> list[Reading]:
-        if any(file.role == "accounting" for file in files):
+        if any(file.role == "accounting" and reading_of(file).is_official for file in files):
             return []
         jobs = {file.about.job_id: file.about for file in files if file.about.job_id}
         return [

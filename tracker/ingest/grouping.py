@@ -80,6 +80,7 @@ class _Grouping:
         for folder in sorted(in_folder, key=len, reverse=True):
             if len({self._group_of[file] for file in in_folder[folder]}) > 1:
                 self._join_windows([file for file in in_folder[folder] if file.role == "trace"])
+                self._join_echoes([file for file in in_folder[folder] if file.role == "log"])
                 self._join_launches(in_folder[folder], "folder")
         self._join_monitors([file for file in self._files if file.role == "monitor"], in_folder)
 
@@ -117,6 +118,14 @@ class _Grouping:
                     and gap is not None
                     and 0 <= gap <= (FORGOTTEN_NS if goes_on else launches.FAR_APART_NS)
                 ):
+                    self._join(one, other)
+
+    def _join_echoes(self, logs: list[RunFile]) -> None:
+        """Join logs that hold one output at one time, as `tee` makes them."""
+        printed = [file for file in logs if file.about.opening and not file.about.job]
+        for alike in _by(printed, lambda f: (f.about.format, *(f.about.opening or ()))).values():
+            for one, other in itertools.pairwise(in_launch_order(alike)):
+                if (gap_ns(one.about, other.about) or 0) < 0:
                     self._join(one, other)
 
     def _join_launches(self, files: list[RunFile], reason: Reason) -> None:
@@ -189,7 +198,7 @@ class _Grouping:
                 lambda e, about=about: e.about.settings == about.settings,
             ):
                 fitting = [each for each in fitting if any(map(is_better, each))] or fitting
-            if len(fitting) == 1 and not _has_finished_past(fitting[0], file):
+            if len(fitting) == 1 and not _branches(file, fitting[0], self._group_of[fitting[0][0]]):
                 has_joined |= self._join(fitting[0][-1], file, reason)
             elif about.is_resumed:
                 unfinished = [e for e in others.values() if e[-1].about.status != "finished"]
@@ -340,10 +349,14 @@ def _continues(file: RunFile, earlier: list[RunFile], reason: Reason) -> bool:
     )
 
 
-def _has_finished_past(earlier: list[RunFile], file: RunFile) -> bool:
-    """Going back into a finished run starts a branch, as a fine-tuning does."""
-    return any(
-        each.about.status == "finished" and launches.share_steps(each.about, file.about)
+def _branches(file: RunFile, earlier: list[RunFile], group: Group) -> bool:
+    """Whether a launch goes back into a finished run, or runs beside one, as fine-tunings do."""
+    about = file.about
+    alike = (
+        f.about for f in group.logs if (f.about.format, f.about.rank) == (about.format, about.rank)
+    )
+    return any((gap_ns(about, each) or 0) < 0 for each in alike) or any(
+        each.about.status == "finished" and launches.share_steps(each.about, about)
         for each in earlier
     )
 

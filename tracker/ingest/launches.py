@@ -61,7 +61,7 @@ def is_one_launch(one: Metadata, other: Metadata) -> bool:
     gap, are_logs = gap_ns(one, other), one.role == other.role == "log"
     if gap is not None and gap <= 0:
         shorter = min(each.extent[1] - each.extent[0] for each in (one, other))
-        return not are_logs or (share_steps(one, other) is not False and -2 * gap >= shorter)
+        return not are_logs or (_keep_pace(one, other) and -2 * gap >= shorter)
     if gap is not None and (one.clock == other.clock or gap > ZONES_NS):
         return False
     if not are_logs:
@@ -70,6 +70,17 @@ def is_one_launch(one: Metadata, other: Metadata) -> bool:
         return is_tied or (gap is not None and bool(share_steps(one, other)))
     durations = sorted(filter(None, (one.duration_s, other.duration_s)))
     return have_same_steps(one, other) and not (durations[1:] and durations[1] > 2 * durations[0])
+
+
+def _keep_pace(one: Metadata, other: Metadata) -> bool:
+    """Whether two logs of the same time went through much the same steps, or as quickly."""
+    if (found := ranges(one, other)) is None or not share_steps(one, other):
+        return found is None
+    first, last, other_first, other_last, _ = found
+    counts = [last - first + 1, other_last - other_first + 1]
+    lengths = [each.extent[1] - each.extent[0] for each in (one, other)]
+    paces = [counts[0] * lengths[1], counts[1] * lengths[0]]
+    return any(max(pair) <= 3 * min(pair) + 2 for pair in (counts, paces)) or min(counts) < 3
 
 
 def last_alike(one: Metadata, other: Metadata) -> bool:
@@ -85,6 +96,9 @@ def carries_on(later: Metadata, earlier: Metadata) -> bool:
     if not later.is_resumed or (found := ranges(later, earlier)) is None:
         return False
     first, _, earlier_first, earlier_last, _ = found
+    # Jobs that share a first step may be a sweep from one checkpoint.
+    if first == earlier_first and not earlier.was_stopped:
+        return False
     # A job that is told to stop saves a checkpoint between two of its reports.
     return earlier_first <= first <= earlier_last + max(earlier.step_interval, 1)
 

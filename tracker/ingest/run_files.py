@@ -14,7 +14,7 @@ from typing import Any
 
 from tracker.ingest.folders import folder_of, job_folders
 from tracker.readers.reading import Clock, Reading, Role
-from tracker.records import Row, Status, as_dicts
+from tracker.records import Row, Status, as_dicts, lasting_params
 from tracker.series import Series
 from tracker.store.kept import Copy
 
@@ -26,8 +26,6 @@ _IDENTITY = re.compile(
     r"|n(um)?_(hidden_)?layers?|hidden_size|n_embd|submission_benchmark)"
 )
 _EVALUATION = re.compile(r"(^|[_/. ])(val|valid|validation|eval|test)($|[_/. ])", re.I)
-# These change from one launch of a job to the next.
-_PER_LAUNCH = re.compile(r"resume|load|rank|master_|_port|job_id|iteration|consumed|_dir|_path")
 
 
 @dataclass(frozen=True)
@@ -56,6 +54,8 @@ class Metadata:
     duration_s: float | None = None
     host: str | None = None
     step_interval: int = 0
+    # A few of the metrics that it logs most often.
+    frequent: list[str] | None = None
     # It was resumed, but holds the metrics of the launches before it too, as a checkpoint does.
     holds_history: bool = False
     first_epoch: float | None = None
@@ -73,7 +73,7 @@ class Metadata:
         if not reading.job_id and (named := _SLURM_OUTPUT.match(posixpath.basename(path))):
             copied["job_id"] = named[1]
         facts, params = reading.facts, reading.facts.params
-        shared = {name: value for name, value in params.items() if not _PER_LAUNCH.search(name)}
+        shared = lasting_params(params)
         derived: Row = {
             "status": facts.status,
             "duration_s": facts.duration_s,
@@ -88,7 +88,7 @@ class Metadata:
 
     def continued_by(self, later: Metadata) -> Metadata:
         """Describe a launch from its earlier rows and from those that were added."""
-        starts = {n: getattr(self, n) for n in ("first_step", "first_epoch", "opening")}
+        starts = {n: getattr(self, n) for n in ("first_step", "first_epoch", "opening", "frequent")}
         ends = {
             n: getattr(self, n) for n in ("last_step", "last_epoch") if getattr(later, n) is None
         }
@@ -221,6 +221,22 @@ def begins_with(reading: Reading, about: Metadata, earlier: list[int] | None) ->
 
 def _opening(reading: Reading, rows_at_most: int) -> list[int] | None:
     """A checksum of a reading's first values, by which a rewritten file is known again."""
+    metrics = reading.tables.get("metrics", [])
+    if (
+        not isinstance(metrics, list)
+        and len(metrics)
+        and _column(reading, "metrics", "step", 1) != [None]
+    ):
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        # Readers give a long file's rows in whatever order is quickest.
+        typed = pa.schema([("step", "int64"), ("name", "string"), ("value", "double")])
+        order = [(name, "ascending") for name in ("step", "name", "value")]
+        first = pc.select_k_unstable(
+            metrics.select(["step", "name", "value"]).cast(typed), rows_at_most, order
+        )
+        return [len(first), _checksum(metrics["value"].take(first).to_pylist())]
     for table, column in (
         ("metrics", "value"),
         ("device_samples", "value"),
@@ -236,7 +252,9 @@ def _progress(reading: Reading) -> Row:
     """Where a log starts and ends, in steps and in epochs."""
     found: Row = {}
     names = _column(reading, "metrics", "name", 20 * OPENING_ROWS)
-    leading = Counter(names).most_common(1)[0][0] if names else None
+    counts = Counter(names).most_common(5)
+    leading = counts[0][0] if names else None
+    found["frequent"] = [name for name, count in counts if 2 * count >= counts[0][1] >= 3] or None
 
     def logged(column: str) -> list[Any]:
         values = _column(reading, "metrics", column, len(names))

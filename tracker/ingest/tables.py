@@ -48,7 +48,8 @@ def add_tables(
                 for each in reading_of(file).bulk
             ]
         _add_metrics(record, _giving(files, "metrics"), number, cuts, retold)
-        chosen = _one_source(timed := _giving(files, "logged_steps"))
+        timed = _giving(files, "logged_steps")
+        chosen = _one_source(timed) if attempt.trains else []
         for file in timed:
             steps = _series(file, "logged_steps")
             if file in chosen or steps.is_long:

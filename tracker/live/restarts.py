@@ -21,19 +21,25 @@ class JobRuns:
     # How often Slurm and torchrun have restarted it.
     restarts: tuple[int, int]
 
-    def unfinished(self, params_digest: str) -> str | None:
-        """The run to continue: that with these parameters, else the only one that was cut short."""
-        latest = {}
+    def to_continue(self, params_digest: str) -> str | None:
+        """The latest run with these parameters, if it was cut short or was the job's last.
+
+        A script that is told to stop often saves and exits as if it had finished.
+        """
+        notes = []
         for path in sorted(self.folder.glob("*.json")) if any(self.restarts) else ():
             with suppress(OSError, ValueError):
-                note = json.loads(path.read_text())
-                latest[note["run_id"]] = note
-        before = [note for note in latest.values() if tuple(note["restarts"]) < self.restarts]
-        alike = [note for note in before if note["params"] == params_digest]
-        cut_short = [n for n in alike or before if not (self.folder / n["run_id"]).exists()]
-        if not cut_short or (cut_short[1:] and not alike):
-            return None
-        return str(cut_short[-1]["run_id"])
+                notes.append(json.loads(path.read_text()))
+        latest = {note["run_id"]: note for note in notes}
+        for note in reversed(latest.values()):
+            is_open = note is notes[-1] or not (self.folder / note["run_id"]).exists()
+            if (
+                is_open
+                and note["params"] == params_digest
+                and tuple(note["restarts"]) < self.restarts
+            ):
+                return str(note["run_id"])
+        return None
 
     def note_start(self, run_id: str, params_digest: str) -> None:
         note = {"run_id": run_id, "params": params_digest, "restarts": self.restarts}

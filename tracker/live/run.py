@@ -22,7 +22,7 @@ from typing import Any, Self
 from tracker.errors import TrackerError, UsageError
 from tracker.live import exits, journal, launch, pipelines, restarts, values
 from tracker.provenance import provenance, redacted
-from tracker.records import Facts
+from tracker.records import Facts, lasting_params
 from tracker.sharing import make_folder, share
 
 SPAN_KINDS = ("compute", "communication", "copy", "io", "wait", "other")
@@ -289,9 +289,9 @@ def _identify(
     folder = root / restarts.FOLDER / launch.digest(repr((lasting, experiment, name)))
     job, params = (
         restarts.JobRuns(folder, restarts.restart_counts()),
-        launch.digest(repr(facts.params)),
+        launch.digest(repr(lasting_params(facts.params))),
     )
-    run_id = launch.find_run_id(place, experiment, root, job.unfinished(params))
+    run_id = launch.find_run_id(place, experiment, root, job.to_continue(params))
     if place.rank:
         return run_id, None
     with suppress(OSError):  # a script with a journal folder of its own may see no warehouse

@@ -2,6 +2,7 @@
 
 import json
 from array import array
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -51,9 +52,10 @@ class _State:
     steps: dict[str, int] = field(default_factory=dict)
     given: dict[str, bool] = field(default_factory=dict)
     first_step: int | None = None
-    # The latest step that was given, when it was first logged, and whether it has been timed.
+    # Until a metric has been given a second step: each one's first, and when it was logged.
+    firsts: dict[str, list[int]] = field(default_factory=dict)
+    # From then on: the latest step, and when it was first logged.
     latest: list[int] | None = None
-    is_timed: bool = False
     # For samples and tokens: the first, second and last value, their sum, and their trend.
     counts: dict[str, list[Any]] = field(default_factory=dict)
     dropped: int = 0
@@ -90,7 +92,7 @@ class _Replay:
             steps = array("q", [step]) * len(logged)
             latest.update(dict.fromkeys(logged, step))
             self.state.given.update(dict.fromkeys(logged, True))
-            self._time_step(step, epoch, at)
+            self._time_step(logged, step, epoch, at)
         self.epochs += [None if epoch is None else float(epoch)] * len(logged)
         self.names += logged
         self.steps += steps
@@ -99,26 +101,27 @@ class _Replay:
         for name in COUNTS.keys() & logged.keys():
             self._count(COUNTS[name], logged[name])
 
-    def _time_step(self, step: int, epoch: float | None, at: int) -> None:
+    def _time_step(self, names: Iterable[str], step: int, epoch: float | None, at: int) -> None:
+        """Steps start with the first metric that recurs, since others may be logged out of turn."""
         state = self.state
         if state.latest is None:
-            state.first_step, state.latest = step, [step, at]
-        elif (covered := step - state.latest[0]) > 0:
+            firsts = [state.firsts.setdefault(name, [step, at]) for name in names]
+            before, then = max((each for each in firsts if each[0] < step), default=(step, at))
+        else:
             before, then = state.latest
-            mean_s, state.latest = (at - then) / NS_PER_S / covered, [step, at]
-            whole_epoch = None if epoch is None or epoch % 1 else int(epoch)
-            if covered > STEPS_BETWEEN_LOGS:
-                return
-            if not state.is_timed:
-                # Nothing times the steps before the first value, so they take the next ones' pace.
-                state.first_step = max(before - covered + 1, min(before, 1))
-                first = before - state.first_step + 1
-                since_start_s = (then - state.header["at"]) / NS_PER_S
-                self.timed.append(
-                    Steps(before, first, min(mean_s, since_start_s / first), whole_epoch, then)
-                )
-                state.is_timed = True
-            self.timed.append(Steps(step, covered, mean_s, whole_epoch, at))
+        if not 0 < (covered := step - before) <= STEPS_BETWEEN_LOGS:
+            state.latest = state.latest and max(state.latest, [step, at], key=lambda each: each[0])
+            return
+        mean_s = (at - then) / NS_PER_S / covered
+        whole_epoch = None if epoch is None or epoch % 1 else int(epoch)
+        if state.latest is None:
+            # Nothing times the steps before the first value, so they take the next ones' pace.
+            state.first_step, state.firsts = max(before - covered + 1, min(before, 1)), {}
+            first = before - state.first_step + 1
+            first_s = min(mean_s, (then - state.header["at"]) / NS_PER_S / first)
+            self.timed.append(Steps(before, first, first_s, whole_epoch, then))
+        state.latest = [step, at]
+        self.timed.append(Steps(step, covered, mean_s, whole_epoch, at))
 
     def _count(self, unit: str, value: float) -> None:
         if 0 <= value < 2**62:
@@ -205,7 +208,16 @@ def _first_state(line: bytes) -> _State:
 
 def _reading(replay: _Replay, source: SourceFile) -> Reading:
     state, header = replay.state, replay.state.header
-    timed = replay.timed if state.is_timed else _steps_of_spans(replay.spans)
+    timed = replay.timed if state.latest else _steps_of_spans(replay.spans)
+    first_step: int | None
+    last_step: int | None
+    if state.latest:
+        first_step, last_step = state.first_step, state.latest[0]
+    elif timed:
+        first_step, last_step = timed[0].last, timed[-1].last
+    else:
+        given = [(step, state.steps[name]) for name, (step, _) in state.firsts.items()]
+        first_step, last_step = max(given) if given else (None, None)
     few = FEW_NEW_ROWS if source.bookmark else FEW_ROWS
     reading = Reading(
         "log",
@@ -220,8 +232,8 @@ def _reading(replay: _Replay, source: SourceFile) -> Reading:
         clock="utc",
         first_ns=header["at"],
         last_ns=state.last_ns,
-        first_step=timed[0].last if timed and not state.is_timed else state.first_step,
-        last_step=timed[-1].last if timed else state.latest and state.latest[0],  # type: ignore[arg-type]
+        first_step=first_step,
+        last_step=last_step,
         automatic_steps={n: step for n, step in state.steps.items() if n not in state.given},
         cause=state.cause,
         message=state.message,

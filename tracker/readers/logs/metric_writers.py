@@ -11,7 +11,8 @@ from tracker.readers.source import SourceFile
 @dataclass(frozen=True)
 class MetricWriter:
     name: str
-    # Its first record of training has all of these, in snake case, and its file lies in a folder of this name.
+    # Its first record of training has all of these, in snake case, and its file
+    # lies in a folder of this name.
     signature: frozenset[str] = frozenset()
     folder: str | None = None
     # What its fields are called here. None leaves one out.

@@ -71,11 +71,11 @@ class Ending(NamedTuple):
 
 
 def endings_in(block: Block) -> list[Ending]:
-    shapes = [s for s in block.shapes_holding(WORDS) if _ending(block.example(s))]
-    return [ending for line in block.lines_of(shapes) if (ending := _ending(line))]
+    shapes = [s for s in block.shapes_holding(WORDS) if ending_in(block.example(s))]
+    return [ending for line in block.lines_of(shapes) if (ending := ending_in(line))]
 
 
-def _ending(line: Line) -> Ending | None:
+def ending_in(line: Line) -> Ending | None:
     text, message = line.text[:2000], line.text[:MESSAGE_CHARACTERS]
     if kill := _KILL.search(text):
         reasons = (cause for words, cause in _SLURM_REASONS.items() if words in kill[2].upper())
