@@ -91,6 +91,20 @@ def _add_attempts() -> None:
         select run_id, 1 as attempt, min(step) as first_step, max(step) as last_step
         from store.logged_steps group by run_id
     """)
+    _create(
+        "step_sums",
+        {"run_id": TEXT, "steps": INT},
+        median_s=REAL,
+        longest_step=INT,
+        longest_s=REAL,
+        total_s=REAL,
+    )
+    op.execute("""
+        insert into store.step_sums
+        select run_id, count(*), median(duration_s), arg_max(step, duration_s), max(duration_s),
+          sum(duration_s)
+        from store.logged_steps group by run_id
+    """)
     _create("scheduler_records", {"job_id": TEXT, "first_ns": INT, "reading": JSON})
 
 

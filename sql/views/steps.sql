@@ -11,19 +11,12 @@
 -- attempt: the attempt that trained it, from 1. Steps that a later one went back over are left out.
 with traced as (
     select
-        run_id,
-        step,
+        *,
         coalesce((
             select max(attempt) from store.attempts as a
-            where a.run_id = steps.run_id and a.first_step <= steps.step
-        ), 1) as attempt,
-        duration_ns / 1e9 as duration_s,
-        greatest(1 - compute_ns / (ranks * duration_ns), 0) as bubble_fraction,
-        start_ns,
-        start_ns + duration_ns as end_ns,
-        ranks,
-        compute_ns is not null and duration_ns > 0 as has_work
-    from store.steps
+            where a.run_id = t.run_id and a.first_step <= t.step
+        ), 1) as attempt
+    from _traced_steps as t
 ),
 
 logged as (
@@ -47,7 +40,7 @@ select
     r.run,
     s.step,
     s.duration_s,
-    if(s.has_work, s.bubble_fraction, null) as bubble_fraction,
+    s.bubble_fraction,
     r.usd_per_hour / 3600 * s.duration_s as cost_usd,
     coalesce(
         s.started_at,

@@ -4,6 +4,7 @@ import json
 import tarfile
 from pathlib import Path
 
+import duckdb
 import pytest
 
 import tracker
@@ -13,11 +14,15 @@ from tracker.store import schema
 FROZEN = Path(__file__).with_name("frozen")
 
 
-@pytest.mark.parametrize("revision", schema.revisions()[:1])
-def test_a_frozen_warehouse_opens_whole_and_takes_a_run(revision, tmp_path):
+def unpacked(revision, folder):
     with tarfile.open(FROZEN / f"{revision}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    warehouse = tracker.open(tmp_path / "warehouse")
+        archive.extractall(folder, filter="data")
+    return tracker.open(folder / "warehouse")
+
+
+@pytest.mark.parametrize("revision", schema.revisions())
+def test_a_frozen_warehouse_opens_whole_and_takes_a_run(revision, tmp_path):
+    warehouse = unpacked(revision, tmp_path)
 
     for view, then in json.loads((FROZEN / f"{revision}.json").read_text()).items():
         now = warehouse.sql(f"from {view}")
@@ -38,3 +43,36 @@ def test_a_frozen_warehouse_opens_whole_and_takes_a_run(revision, tmp_path):
     assert not warehouse.reingest().failed
     assert warehouse.sql("from mine").runs[0] == len(runs) + 1
     assert warehouse.sql("from runs where run = 'log'").note[0] == "it's kept"
+
+
+def test_a_large_warehouse_of_the_first_format_moves_its_values_to_segments(tmp_path):
+    warehouse = unpacked("0001", tmp_path)
+    with duckdb.connect(warehouse.path / "private.duckdb") as old:
+        old.execute("""
+            insert into store.metrics by name
+            select run_id, 'm' || i % 3 as name, i // 3 as step, hash(i, run_id) / 1e19 as value
+            from store.runs, range(90000) as numbers(i);
+            insert into store.logged_steps by name
+            select run_id, i as step, 2 as duration_s
+            from store.runs, range(1, 150001) as numbers(i) where name = 'log'
+        """)
+        digest = "select count(*), sum(hash(run_id, name, step, value)) from metrics"
+        before = old.execute(digest).fetchall()
+    size = (warehouse.path / "private.duckdb").stat().st_size
+
+    assert warehouse.sql(digest, as_frame=False).rows == before
+    assert (warehouse.path / "private.duckdb").stat().st_size < size * 0.7
+    query = (
+        "select first_step, last_step, steps from attempts join step_summary using (run_id, run)"
+    )
+    assert warehouse.sql(f"{query} where run = 'log'", as_frame=False).rows == [(1, 150000, 150000)]
+    assert warehouse.check().empty
+
+
+def test_files_of_the_first_format_add_nothing_when_they_come_again(tmp_path):
+    warehouse = unpacked("0001", tmp_path)
+    ids = set(warehouse.runs().run_id)
+    for run in ("job", "log"):
+        warehouse.export_files(f"default@0/{run}", tmp_path / run)
+        assert warehouse.ingest(tmp_path / run).unchanged == [run]
+    assert set(warehouse.runs().run_id) == ids

@@ -12,6 +12,7 @@ import pytest
 
 import tracker
 from tests.samples import epoch_log, pipeline_trace
+from tests.store.test_frozen import unpacked
 from tests.store.test_schema import SECOND_MIGRATION
 from tracker.store import schema
 
@@ -101,6 +102,21 @@ def test_kill_at_every_stage_of_an_upgrade(warehouse, tmp_path, monkeypatch):
 
     for survivor in killed_at_each_stage(warehouse, "runs"):
         assert survivor.sql("select name, colour from store.runs").name.tolist() == ["a"]
+
+
+@pytest.mark.slow
+def test_kill_at_every_stage_of_the_upgrade_from_the_first_format(tmp_path):
+    warehouse = unpacked("0001", tmp_path)
+    with duckdb.connect(warehouse.path / "private.duckdb") as old:
+        old.execute(
+            "insert into store.metrics by name select run_id, 'm' as name, i as step, i as value "
+            "from store.runs, range(120000) as numbers(i) where runs.name = 'log'"
+        )
+
+    for survivor in killed_at_each_stage(warehouse, "runs"):
+        query = "select count(*), sum(value) from metrics where name = 'm'"
+        assert survivor.sql(query, as_frame=False).rows == [(120000, sum(range(120000)))]
+        assert_sound(survivor)
 
 
 @pytest.mark.parametrize("largest_file", [100, 500_000])

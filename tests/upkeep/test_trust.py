@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -13,7 +12,7 @@ import zstandard
 import tracker
 from tests.jobs.making import Launch, megatron
 from tests.samples import epoch_log, written
-from tests.store.test_frozen import FROZEN
+from tests.store.test_frozen import unpacked
 from tracker.redaction import redact_params, redact_text
 
 ROOT = Path(__file__).parents[2]
@@ -107,9 +106,7 @@ def test_delete_erases_a_run_and_frees_its_space(warehouse, tmp_path, monkeypatc
 
 
 def test_delete_reaches_the_backup_that_an_upgrade_made(tmp_path):
-    with tarfile.open(FROZEN / "0001.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    warehouse = tracker.open(tmp_path / "warehouse")
+    warehouse = unpacked("0001", tmp_path)
     assert files_holding(warehouse.path, "it's kept")
     warehouse.delete("log")
     assert files_holding(warehouse.path, "it's kept") == []

@@ -125,7 +125,8 @@ class _Grouping:
         printed = [file for file in logs if file.about.opening and not file.about.job]
         for alike in _by(printed, lambda f: (f.about.format, *(f.about.opening or ()))).values():
             for one, other in itertools.pairwise(in_launch_order(alike)):
-                if (gap_ns(one.about, other.about) or 0) < 0:
+                job_ids = {one.about.job_id, other.about.job_id} - {None}
+                if (gap_ns(one.about, other.about) or 0) < 0 and len(job_ids) < 2:
                     self._join(one, other)
 
     def _join_launches(self, files: list[RunFile], reason: Reason) -> None:

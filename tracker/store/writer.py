@@ -130,10 +130,12 @@ def _write_series(
     for table, grown in by_table.items():
         segments.append(connection, layout, table, grown)
     run_ids = [record.run_id for record in records]
-    if by_table.keys() - {"logged_steps"}:
+    if by_table:
         segments.list_files(connection, layout)
     if "metrics" in by_table:
         _sum_metrics(connection, records, summed)
+    if "logged_steps" in by_table:
+        add_sums(connection, "step_sums", run_ids)
     if "device_samples" in by_table:
         add_sums(connection, "gpu_sums", run_ids)
 

@@ -28,6 +28,18 @@ class MetricSum(RunTable, table=True):
     diverged_step: MaybeInt
 
 
+class StepSum(RunTable, table=True):
+    """Worked out from `logged_steps` whenever a run is stored."""
+
+    __tablename__ = "step_sums"
+
+    steps: Int
+    median_s: MaybeReal
+    longest_step: MaybeInt
+    longest_s: MaybeReal
+    total_s: MaybeReal
+
+
 class Epoch(RunTable, table=True):
     __tablename__ = "epochs"
 
