@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import chain
@@ -26,8 +27,10 @@ def schedule_of(source: Source) -> Schedule:
     with suppress(ValueError):
         schedule = CronSchedule(cron=source.cron, timezone=zone)
         problem = "there is no such day"
-        if asyncio.run(schedule.get_dates(1)):
-            return Cron(source.cron, timezone=zone)
+        # On a thread of its own, since a notebook's is running an event loop already.
+        with ThreadPoolExecutor(1) as thread:
+            if thread.submit(asyncio.run, schedule.get_dates(1)).result():
+                return Cron(source.cron, timezone=zone)
     raise TrackerError(f"{source.label}: cron = {source.cron!r}: {problem}; {CRON_ADVICE}.")
 
 

@@ -61,16 +61,15 @@ def test_dask_equals_a_local_ingest_though_a_worker_is_killed(
     def arrange_one_death():
         from tracker.ingest import staging
 
-        stage_file = staging.stage_file
+        read_steadily = staging._read_steadily
 
-        def stage_then_die(*arguments):
-            staged = stage_file(*arguments)
+        def read_then_die(staged, *arguments):
+            read_steadily(staged, *arguments)
             if staged.file.path.endswith("rank1.json") and not marker.exists():
                 marker.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            return staged
 
-        staging.stage_file = stage_then_die
+        staging._read_steadily = read_then_die
 
     with Client(dask_address, set_as_default=False) as client:
         client.run(arrange_one_death)

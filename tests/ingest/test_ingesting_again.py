@@ -306,4 +306,4 @@ def test_folders_that_hold_parts_of_another_are_its_copies(warehouse, ask, folde
         for rank in ranks:
             rank_trace(folder / name, rank, world=3)
     warehouse.ingest(folder)
-    assert ask("select run, ranks from runs") == [("c", 3)]
+    assert ask("select parse_filename(parse_dirpath(path)) from sources") == [("c",)] * 3

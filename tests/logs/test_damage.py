@@ -53,6 +53,7 @@ def records(folder, name, content):
     }
 
 
+@pytest.mark.slow
 def test_a_cut_leaves_part_of_the_truth(tmp_path, log):
     name, content = log
     truth = records(tmp_path, name, content)
@@ -62,6 +63,7 @@ def test_a_cut_leaves_part_of_the_truth(tmp_path, log):
             assert records(tmp_path, name, content[:cut]) <= truth, content[:cut]
 
 
+@pytest.mark.slow
 def test_garbling_never_crashes_a_reader(tmp_path, log):
     """`read_file` asserts that any failure is one that the reader meant."""
     name, content = log

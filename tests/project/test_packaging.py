@@ -5,6 +5,8 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from tests.samples import epoch_log
 
 ROOT = Path(__file__).parents[2]
@@ -26,6 +28,7 @@ def build(target, source, output):
     return next(output.iterdir())
 
 
+@pytest.mark.slow
 def test_a_wheel_built_from_the_source_archive_works_outside_the_checkout(tmp_path):
     with tarfile.open(build("sdist", ROOT, tmp_path / "sdist")) as archive:
         archive.extractall(tmp_path / "source", filter="data")

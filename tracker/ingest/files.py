@@ -1,10 +1,9 @@
 """Finding the files that a command names."""
 
 import glob
-import hashlib
 import os
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,8 @@ from tracker.errors import BadFileError, UsageError
 from tracker.readers import Extract, all_readers
 from tracker.store.layout import DATABASE
 
+# Spreads a number over 64 bits.
+_ODD = 0x9E3779B97F4A7C15
 _DATABASE_ENDINGS = (".db", ".sqlite", ".sqlite3")
 # Other hidden folders belong to tools.
 _SETTINGS_FOLDERS = (".hydra",)
@@ -33,10 +34,11 @@ class FoundFile:
 
     def __post_init__(self) -> None:
         if self.bytes < 0:
-            self.bytes = 0
-            with suppress(OSError):  # staging reports it
+            try:
                 status = os.stat(self.place)  # noqa: PTH116
                 self.bytes, self.modified_ns = status.st_size, status.st_mtime_ns
+            except OSError:  # staging reports it
+                self.bytes = 0
 
     @property
     def location(self) -> Path:
@@ -45,8 +47,8 @@ class FoundFile:
     @property
     def stamp(self) -> int:
         """A hash of its path, size and time, by which a scheduled pass knows it unchanged."""
-        text = f"{self.path} {self.bytes} {self.modified_ns}".encode()
-        return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True)
+        path = zlib.crc32(self.path.encode())
+        return ((path * _ODD + self.bytes) * _ODD + self.modified_ns) % 2**63
 
 
 def find_files(paths: Iterable[str | Path]) -> list[FoundFile]:
