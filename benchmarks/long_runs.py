@@ -1,8 +1,10 @@
 """Long runs and large histories: the cost of a change, in CPU seconds, beside a baseline."""
 
 import argparse
+import itertools
 import os
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -110,6 +112,7 @@ def growing_file(scratch: Path, kind: str, steps: int) -> Iterator[Result]:
     first, again, kept = passes("long", steps, steps // 100)
     _, start_up, _ = passes("short", 1000, 10)
     path = scratch / f"{kind}-long" / name
+    # The baselines read the file after it has grown by 3%.
     if kind == "Megatron":
         yield (
             "Ingest a Megatron log ÷ a loop that splits it",
@@ -134,25 +137,25 @@ def growing_file(scratch: Path, kind: str, steps: int) -> Iterator[Result]:
 
 
 def beside_a_live_run(scratch: Path, values: int) -> Iterator[Result]:
-    def query() -> Cost:
-        return run(TRACKER, "--warehouse", scratch / "live", "sql", "select count(*) from runs")
+    def query(name: str) -> float:
+        return run(TRACKER, "--warehouse", scratch / name, "sql", "select count(*) from runs").cpu_s
 
-    def query_after_logging() -> Cost:
-        for _ in range(100):
-            live.log(dict.fromkeys("abcde", random.random()), step=next(steps))
-        return query()
+    def log(count: int) -> None:
+        for step in itertools.islice(steps, count // 5):
+            live.log(dict.fromkeys("abcde", random.random()), step=step)
 
-    steps, costs = iter(range(1, 10**9)), {}
+    def ratio() -> float:
+        log(500)
+        return query("live") / query("quiet")
+
+    steps = itertools.count(1)
+    tracker.start_run(warehouse=scratch / "quiet").finish()
     with tracker.start_run(warehouse=scratch / "live") as live:
-        for size in (values // 10, values):
-            while (step := next(steps)) * 5 < size:
-                live.log(dict.fromkeys("abcde", random.random()), step=step)
-            query()
-            costs[size] = median(query_after_logging, 5).cpu_s
-    query()
-    quiet = median(query, 5).cpu_s
-    for size, cpu_s in costs.items():
-        yield f"A query beside a live run of {size:,} values ÷ a quiet one", cpu_s / quiet, "4"
+        for added, size in [(values // 10, values // 10), (values - values // 10, values)]:
+            log(added)
+            _, *ratios = (ratio() for _ in range(8))
+            label = f"A query beside a live run of {size:,} values ÷ a quiet one"
+            yield label, statistics.median(ratios), "4"
 
 
 def editing(scratch: Path, values: int) -> Iterator[Result]:

@@ -4,9 +4,9 @@
 with candidates as (
     select
         t.* exclude (lowest_step, highest_step, abandoned_from_step, abandoned_from_epoch),
-        m.position,
+        row_number() over () as position,
         {step: m.step, epoch: m.epoch, moment: m.logged_at, value: m.value} as point
-    from (select *, row_number() over () as position from unsummed_metrics) as m
+    from unsummed_metrics as m
     join series_totals as t
         on m.series_id = t.series_id and m.name = t.name and m.rank is not distinct from t.rank
     where (m.step is null or m.step = t.lowest_step or m.step = t.highest_step)

@@ -220,7 +220,8 @@ class _Grouping:
             beside = [f for f in in_folder.get(folder or "", []) if f.run_id not in self._closed]
             about = monitor.about
             if folder != monitor.folder:
-                beside = [f for f in beside if (gap_ns(f.about, about) or 0) < ZONES_NS]
+                gaps = {file: gap_ns(file.about, about) for file in beside}
+                beside = [file for file, gap in gaps.items() if gap is not None and gap < ZONES_NS]
             for is_better in (
                 lambda f, about=about: f.file_name.startswith(f"{about.name}."),
                 lambda f, monitor=monitor: f.folder == monitor.folder,
