@@ -24,8 +24,9 @@ from tracker.store.literals import literal
 log = logging.getLogger(__name__)
 
 # Segments are joined once this many have fewer than FULL_ROWS. A row is rewritten a few times.
+# Joining sorts in memory, at about 140 bytes a row.
 SMALL_AT_MOST = 16
-FULL_ROWS = 2_000_000
+FULL_ROWS = 1_000_000
 # Rows of replaced series are dropped once they are this share of a table, and FULL_ROWS.
 DEAD_SHARE = 0.25
 
