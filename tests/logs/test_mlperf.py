@@ -111,3 +111,9 @@ def test_scores(warehouse, store, tmp_path):
         (benchmark, len(seconds), mean_s, mean_s and mean_s * 1.5 / 60)
         for benchmark, seconds, mean_s in submissions
     ]
+
+
+def test_a_result_that_was_handed_in_twice_counts_twice(warehouse, tmp_path):
+    for index in range(2):
+        read_text(tmp_path / "results", mlperf(), f"result_{index}.txt")
+    assert warehouse.ingest(tmp_path / "results").added == ["result_0", "result_1"]

@@ -122,7 +122,12 @@ class _Grouping:
 
     def _join_echoes(self, logs: list[RunFile]) -> None:
         """Join logs that hold one output at one time, as `tee` makes them."""
-        printed = [file for file in logs if file.about.opening and not file.about.job]
+        # MLPerf's score counts every result file, even one that was handed in twice.
+        printed = [
+            file
+            for file in logs
+            if file.about.opening and not file.about.job and file.about.format != "mlperf"
+        ]
         for alike in _by(printed, lambda f: (f.about.format, *(f.about.opening or ()))).values():
             for one, other in itertools.pairwise(in_launch_order(alike)):
                 job_ids = {one.about.job_id, other.about.job_id} - {None}
