@@ -6,7 +6,7 @@ with placed as (
         -- The optimizer's collectives, such as for clipping, wait for peers as an exchange does.
         if(kind = 'communication', 'sync', phase) as phase,
         microbatch,
-        try_cast(args ->> 'stage' as integer) as stage,
+        if(contains(args, '"stage"'), try_cast(args ->> 'stage' as integer), null) as stage,
         start_ns - zero_ns as start_ns,
         duration_ns
     from events

@@ -2,6 +2,7 @@ import gzip
 import json
 import random
 import zlib
+from decimal import Decimal
 
 import duckdb
 import pytest
@@ -75,6 +76,14 @@ def test_epoch_times_are_exact_to_the_nanosecond(read, ts):
     reading = read(f'[{{"ph":"X","name":"a","pid":"p","tid":"t","ts":{ts},"dur":0.001}},{{}}]')
     assert spans_in(reading, "start_ns, duration_ns") == [(1712195495519695801, 1)]
     assert (reading.facts.status, reading.warnings) == ("finished", [])
+
+
+@pytest.mark.parametrize(
+    "ns", [-1_500, 499, 2_501, 10**18 - 1, 10**18, 2 * 10**18 - 1, 2 * 10**18 + 1, 4 * 10**18 - 1]
+)
+def test_times_of_every_size_are_exact(read, ns):
+    reading = read(f'[{{"ph":"X","name":"a","pid":1,"ts":{Decimal(ns) / 1000},"dur":0}}]')
+    assert spans_in(reading, "start_ns") == [ns]
 
 
 def test_a_lost_time_of_zero_does_not_stretch_the_window(read):

@@ -33,18 +33,12 @@ def summarise_pipeline(connection: duckdb.DuckDBPyConnection, record: RunRecord)
         return
     ranks = {row["rank"]: row for row in record.rows("ranks")}
     stage_of = {rank: row["stage"] for rank, row in ranks.items() if row["stage"] is not None}
-
-    def read(numbers: list[int]) -> dict[int, Step]:
-        return steps_of(fetch_rows(connection, sql("passes"), {"steps": numbers}))
-
-    # A few steps rule out a data-parallel job, before any more are read.
     numbers = _sampled(counts["steps"], counts["passes"])
-    probed = numbers[:: math.ceil(len(numbers) / STEPS_PROBED)]
-    steps = read(probed)
-    if len(probed) < len(numbers):
-        if not any(_is_pipeline(step, stage_of) for step in steps.values()):
-            return
-        steps = read(numbers)
+    steps = steps_of(fetch_rows(connection, sql("passes"), {"steps": numbers}))
+    # A few steps rule out a data-parallel job.
+    probed = list(steps.values())[:: math.ceil(len(numbers) / STEPS_PROBED)]
+    if len(probed) < len(steps) and not any(_is_pipeline(step, stage_of) for step in probed):
+        return
     # These import numpy, which most traces do without.
     from tracker.scheduling.calibration.replay import recordings_of
     from tracker.scheduling.calibration.slowdowns import slowdown_rows

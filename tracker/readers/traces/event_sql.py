@@ -17,13 +17,33 @@ TOO_DEEP = "arguments nested too deeply"
 
 # A double would round epoch times to a quarter of a microsecond. A value of the wrong type is NULL.
 _PARSED = r"""
+with events as (
+    -- Dividing a number of over 18 digits is ten times as slow, so its first digit is taken off.
+    select
+        *,
+        case when ts >= 1e15::bigint then if(ts >= 3e15::bigint, 3, if(ts >= 2e15::bigint, 2, 1))
+            else 0
+        end * 1e15::bigint as era_us,
+        try_cast(ts - era_us as decimal(18, 3)) as near_us
+    from read_json(
+        {path}, format = {layout}, records = true, ignore_errors = true, hive_partitioning = false,
+        columns = {{
+            ph: 'varchar', cat: 'varchar', name: 'varchar', pid: 'varchar', tid: 'varchar',
+            ts: 'decimal(19, 3)', dur: 'decimal(15, 3)', args: 'json', id: 'json', id2: 'json',
+            bind_id: 'json', cname: 'json', bp: 'json', s: 'json', scope: 'json',
+            flow_in: 'json', flow_out: 'json'
+        }}
+    )
+)
+
 select
     ph,
     cat as category,
     name,
     pid as process,
     tid as lane,
-    try_cast(ts * 1000::smallint as bigint) as start_ns,
+    (era_us + near_us::bigint) * 1000 + ((near_us - near_us::bigint)::decimal(4, 3) * 1000)::bigint
+        as start_ns,
     (dur * 1000)::bigint as duration_ns,
     case
         when strlen(args) > 2 * {depth} and regexp_matches(args, '([\[{{][^\]}}]*){{{depth}}}')
@@ -40,15 +60,7 @@ select
         ',"cname":' || cname, ',"bp":' || bp, ',"s":' || s, ',"scope":' || scope,
         ',"flow_in":' || flow_in, ',"flow_out":' || flow_out
     ), '') as style
-from read_json(
-    {path}, format = {layout}, records = true, ignore_errors = true, hive_partitioning = false,
-    columns = {{
-        ph: 'varchar', cat: 'varchar', name: 'varchar', pid: 'varchar', tid: 'varchar',
-        ts: 'decimal(19, 3)', dur: 'decimal(15, 3)', args: 'json', id: 'json', id2: 'json',
-        bind_id: 'json', cname: 'json', bp: 'json', s: 'json', scope: 'json',
-        flow_in: 'json', flow_out: 'json'
-    }}
-)
+from events
 where coalesce(ph, name) is not null
 """
 
