@@ -8,8 +8,10 @@ import duckdb
 import pytest
 
 import tracker
+from tests.conftest import ROOT
 from tests.samples import epoch_log
 from tracker.store import schema
+from tracker.store.sql_files import sql_files
 
 FROZEN = Path(__file__).with_name("frozen")
 
@@ -43,6 +45,23 @@ def test_a_frozen_warehouse_opens_whole_and_takes_a_run(revision, tmp_path):
     assert not warehouse.reingest().failed
     assert warehouse.sql("from mine").runs[0] == len(runs) + 1
     assert warehouse.sql("from runs where run = 'log'").note[0] == "it's kept"
+
+
+def test_the_oldest_client_that_the_docs_name_reads_every_view(tmp_path, training_python):
+    warehouse = unpacked(schema.revisions()[-1], tmp_path)
+    [(job,)] = warehouse.sql("select run_id from runs where run = 'job'", as_frame=False).rows
+    views = [file.name for file in sql_files("views") if file.is_public]
+    views += [f"spans_of('{job}')", "time_to('lm_loss', 3)"]
+    script = """
+import duckdb, sys
+client = duckdb.connect(sys.argv[1], read_only=True)
+print(duckdb.__version__, *(len(client.sql(f"from {view}").fetchnumpy().popitem()[1])
+                            for view in sys.argv[2:]))
+"""
+    link = warehouse.path / "warehouse.duckdb"
+    version, *counts = training_python("-c", script, link, *views).split()
+    assert f"DuckDB {version} or newer" in (ROOT / "docs/warehouse.md").read_text()
+    assert list(map(int, counts)) == [len(warehouse.sql(f"from {view}")) for view in views]
 
 
 def test_a_large_warehouse_of_the_first_format_moves_its_values_to_segments(tmp_path):

@@ -18,7 +18,7 @@ CONFIG: dict[str, Any] = {
     "autoload_known_extensions": False,
     # Otherwise a misspelt view's name could find one of our Python variables.
     "python_enable_replacements": False,
-    # Lets clients from DuckDB 1.4 on open the files.
+    # Lets clients from DuckDB 1.4.2 on open the files.
     "storage_compatibility_version": "v1.4.0",
 }
 
