@@ -23,7 +23,7 @@ from prefect.states import Completed, Failed, State
 from prefect.types.entrypoint import EntrypointType
 
 from tracker.alerts.firing import check_queries, fire_alerts
-from tracker.alerts.queries import Look
+from tracker.alerts.queries import Freshness
 from tracker.collection.config import Config, Source, load_config
 from tracker.collection.passes import collect
 from tracker.errors import TrackerError
@@ -78,7 +78,7 @@ def _fire(store: Store, config: Config, began: float, read: Source | None) -> di
         take_in(store)
     unread = {source.experiment for source in config.sources if source.path}
     unread -= {read.experiment} if read and read.path else set()
-    return fire_alerts(store, config, Look(began, sorted(unread)))
+    return fire_alerts(store, config, Freshness(began, sorted(unread)))
 
 
 def serve(store: Store, config: Config, port: int | None, on_ready: Callable[[str], None]) -> None:

@@ -1,3 +1,17 @@
-from tracker.cli import main
+import sys
 
-main(prog_name="tracker")
+
+def main() -> None:
+    try:
+        from tracker import cli
+
+        cli.main(prog_name="tracker")
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"Error: The package {error.name} is not installed. With `pip install --no-deps`, only "
+            "logging from a script works. Run commands where Tracker has its dependencies."
+        )
+
+
+if __name__ == "__main__":
+    main()

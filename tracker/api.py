@@ -115,17 +115,17 @@ class Warehouse:
         A source or an alert that fails is in the summary's `failed`; the rest go on.
         """
         from tracker.alerts.firing import fire_alerts
-        from tracker.alerts.queries import Look
+        from tracker.alerts.queries import Freshness
         from tracker.collection.config import load_config
         from tracker.collection.passes import collect
         from tracker.ingest.summary import IngestSummary
 
-        loaded, look = load_config(config), Look(time.time())
+        loaded, freshness = load_config(config), Freshness(time.time())
         store, total = self._store(), IngestSummary()
         for source in loaded.sources:
             ingest = _ingester(store, source.options(), source.prefect, source.dask, scheduled=True)
             total += collect(store, source, ingest, wait=True) or IngestSummary()
-        return total + IngestSummary(failed=fire_alerts(store, loaded, look))
+        return total + IngestSummary(failed=fire_alerts(store, loaded, freshness))
 
     def serve(self, config: str | Path = "tracker.toml", port: int | None = None) -> None:
         """Collect each source on its schedule until a signal comes. Call it from the main thread.

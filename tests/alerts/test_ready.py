@@ -8,7 +8,7 @@ import pytest
 import tracker
 from tests.slurm import eventually
 from tests.traces.making import gpipe_job
-from tracker.alerts.queries import Look, keyed_rows
+from tracker.alerts.queries import Freshness, keyed_rows
 from tracker.collection.alerts import Alert
 from tracker.records import Facts, RunRecord
 from tracker.store.writer import save_runs
@@ -16,8 +16,10 @@ from tracker.store.writer import save_runs
 
 @pytest.fixture
 def rows(store):
-    def rows(on, look=None, **keys):
-        return keyed_rows(store, Alert(on=on, command="true", **keys), look or Look(time.time()))
+    def rows(on, freshness=None, **keys):
+        return keyed_rows(
+            store, Alert(on=on, command="true", **keys), freshness or Freshness(time.time())
+        )
 
     return rows
 
@@ -65,8 +67,8 @@ def test_a_stall_is_news_once_and_again_after_the_run_has_moved(rows, ingest):
     ingest("quiet", log([3.0, 2.2], now - 4000), now - 4000)
     first = rows("stalled")
     assert names(first) == ["quiet"] and not rows("stalled", quiet_s=5000)
-    assert rows("stalled", Look(now + 600)).keys() == first.keys()
-    assert not rows("stalled", Look(now, without=["default"]))
+    assert rows("stalled", Freshness(now + 600)).keys() == first.keys()
+    assert not rows("stalled", Freshness(now, without=["default"]))
     ingest("quiet", log([3.0, 2.2, 2.0], now - 3990), now - 3990)
     assert names(rows("stalled")) == ["quiet"] and rows("stalled").keys() != first.keys()
 
@@ -86,7 +88,7 @@ def test_a_script_that_logs_no_more_is_stalled(rows, warehouse):
     with tracker.start_run(experiment="live", warehouse=warehouse.path) as run:
         run.log({"loss": 1.0}, step=1)
         eventually(lambda: len(warehouse.sql("from metrics")))
-        assert not rows("stalled") and len(rows("stalled", Look(time.time() + 2000))) == 1
+        assert not rows("stalled") and len(rows("stalled", Freshness(time.time() + 2000))) == 1
 
 
 def test_diverged(rows, ingest):

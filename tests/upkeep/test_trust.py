@@ -129,3 +129,10 @@ def test_all_that_is_written_follows_the_warehouse_s_folder(tmp_path):
     assert {(name, mode) for name, mode in modes if mode not in (0o2770, 0o660)} == {
         ("snapshots", 0o440)
     }
+
+
+def test_a_command_without_the_dependencies_says_so():
+    line = [sys.executable, "-S", "-m", "tracker", "runs"]
+    done = subprocess.run(line, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 1
+    assert done.stderr.startswith("Error: The package click is not installed.")

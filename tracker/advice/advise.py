@@ -10,7 +10,7 @@ from typing import Any
 from tracker.advice.candidates import candidate_record
 from tracker.advice.estimate import cluster_sizes
 from tracker.advice.history import History
-from tracker.advice.machines import Hardware, Machine
+from tracker.advice.machines import Hardware, MachineType
 from tracker.advice.search import Option, best_options, best_trial, frontier, why_nothing
 from tracker.advice.sources import load_spec
 from tracker.advice.spec import AdviceSpec, MachineKeys
@@ -99,7 +99,7 @@ def _fill_in(spec: AdviceSpec) -> list[str]:
     return [f"Assumed {words}. Change any with --set."] * bool(assumed)
 
 
-def _clusters(spec: AdviceSpec, hardware: Hardware) -> list[tuple[Machine, int]]:
+def _clusters(spec: AdviceSpec, hardware: Hardware) -> list[tuple[MachineType, int]]:
     machines = [(keys, hardware.machine(keys)) for keys in spec.machines]
     clusters = [(m, gpus) for keys, m in machines for gpus in cluster_sizes(keys, m)]
     if len(clusters) > MOST_CLUSTERS:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tracker import limits
 from tracker.advice.history import History
-from tracker.advice.machines import Hardware, Machine
+from tracker.advice.machines import Hardware, MachineType
 from tracker.advice.sources import load_spec
 from tracker.advice.spec import MOST_GPUS, AdviceSpec, MachineKeys
 from tracker.advice.table import SUFFIXES, specs_in_table
@@ -45,7 +45,7 @@ def estimate(
     else:
         spec, notes = load_spec(store, source, settings, keep_split=True)
         specs = [(str(source), spec)]
-    asked: list[tuple[Machine, TrainingLayout]] = []
+    asked: list[tuple[MachineType, TrainingLayout]] = []
     for place, spec in specs:
         try:
             asked += layouts_in(spec, hardware)
@@ -66,7 +66,7 @@ def estimate(
     return Table.of_dicts([rows[at] for at in range(len(asked))])
 
 
-def layout_of(spec: AdviceSpec, machine: Machine, gpus: int, **split: Any) -> TrainingLayout:
+def layout_of(spec: AdviceSpec, machine: MachineType, gpus: int, **split: Any) -> TrainingLayout:
     training = spec.training
     if training.seq_len is None or training.global_batch_size is None:
         missing = "seq_len" if training.seq_len is None else "global_batch_size"
@@ -85,7 +85,7 @@ def layout_of(spec: AdviceSpec, machine: Machine, gpus: int, **split: Any) -> Tr
     )
 
 
-def cluster_sizes(keys: MachineKeys, machine: Machine) -> list[int]:
+def cluster_sizes(keys: MachineKeys, machine: MachineType) -> list[int]:
     """The numbers of GPUs that a machine's keys ask for."""
     counted = [count * machine.gpus_per_node for count in keys.count or []]
     if keys.gpus and counted and keys.gpus != counted:
@@ -97,7 +97,9 @@ def layout_columns(layout: TrainingLayout) -> Row:
     return vars(layout) | {"gpu": layout.gpu.gpu}
 
 
-def layouts_in(spec: AdviceSpec, hardware: Hardware) -> Iterator[tuple[Machine, TrainingLayout]]:
+def layouts_in(
+    spec: AdviceSpec, hardware: Hardware
+) -> Iterator[tuple[MachineType, TrainingLayout]]:
     """Every combination of the spec's machines, their counts and the values of its split."""
     splits = expand_matrix(spec.layout.model_dump(exclude_none=True))
     for keys in spec.machines or [MachineKeys()]:
@@ -117,7 +119,7 @@ def layouts_in(spec: AdviceSpec, hardware: Hardware) -> Iterator[tuple[Machine, 
                 yield machine, layout
 
 
-def _row(machine: Machine, found: Estimate) -> Row:
+def _row(machine: MachineType, found: Estimate) -> Row:
     hourly_usd = machine.hourly_usd(found.layout)
     return {
         **layout_columns(found.layout),

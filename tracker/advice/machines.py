@@ -15,7 +15,7 @@ _OWN_FIGURES = ("gpu_memory_gib", "peak_tflops", "memory_gb_per_s", "link_gb_per
 
 
 @dataclass(frozen=True)
-class Machine:
+class MachineType:
     name: str
     gpu: Gpu
     gpus_per_node: int
@@ -39,12 +39,12 @@ class Hardware:
         }
         rows = store.rows("select *, _gpu_type(gpu_name, gpu_memory_gib) as gpu from instances")
         self._instances = {row["instance_type"].lower(): row for row in rows}
-        self._machines: dict[str, Machine] = {}
+        self._machines: dict[str, MachineType] = {}
         self._names: dict[tuple[str, float | None], Gpu | None] = {}
         # What had to be assumed, as sentences.
         self.notes: dict[str, None] = {}
 
-    def machine(self, keys: MachineKeys) -> Machine:
+    def machine(self, keys: MachineKeys) -> MachineType:
         key = keys.model_dump_json(exclude={"count", "gpus"})
         if key not in self._machines:
             self._machines[key] = self._machine(keys)
@@ -55,7 +55,7 @@ class Hardware:
         gpu = self._gpu(name, instance.get("gpu_memory_gib")) if name else None
         return gpu and _with_network(gpu, instance.get("network_gbps"), instance.get("gpus"))
 
-    def _machine(self, keys: MachineKeys) -> Machine:
+    def _machine(self, keys: MachineKeys) -> MachineType:
         instance = self._instance(keys)
         name = keys.gpu or instance.get("gpu_name")
         if not name:
@@ -75,7 +75,7 @@ class Hardware:
         column = "spot_usd_per_hour" if keys.spot else "usd_per_hour"
         price = instance.get(column) if keys.usd_per_hour is None else keys.usd_per_hour
         known_as = instance.get("instance_type") or keys.instance
-        machine = Machine(known_as or gpu.gpu, gpu, per_node, known_as, keys.spot, price)
+        machine = MachineType(known_as or gpu.gpu, gpu, per_node, known_as, keys.spot, price)
         if price is None and not known_as:
             machine = self._with_borrowed_price(machine, column)
         if machine.usd_per_hour is None:
@@ -124,7 +124,7 @@ class Hardware:
             self._names[name, memory_gib] = gpu
         return self._names[name, memory_gib]
 
-    def _with_borrowed_price(self, machine: Machine, column: str) -> Machine:
+    def _with_borrowed_price(self, machine: MachineType, column: str) -> MachineType:
         """The lowest price for a GPU of this kind, among the machines with the most of them."""
         offers = [
             (

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tracker.advice.estimate import layout_of
 from tracker.advice.history import History
-from tracker.advice.machines import Machine
+from tracker.advice.machines import MachineType
 from tracker.advice.spec import MOST_GPUS, AdviceSpec
 from tracker.errors import TrackerError
 from tracker.performance.estimator import Estimate, Estimator
@@ -24,7 +24,7 @@ DOUBLINGS = 6
 
 @dataclass(frozen=True)
 class Option:
-    machine: Machine
+    machine: MachineType
     estimate: Estimate
 
     @property
@@ -37,7 +37,9 @@ class Option:
         return None if hourly_usd is None else hourly_usd / 3600 * self.estimate.step_s
 
 
-def best_options(spec: AdviceSpec, machine: Machine, gpus: int, history: History) -> list[Option]:
+def best_options(
+    spec: AdviceSpec, machine: MachineType, gpus: int, history: History
+) -> list[Option]:
     """The quickest that fit, each with other degrees of parallelism."""
     by_degrees: dict[tuple[int, ...], Estimate] = {}
     for found in sorted(_estimates(spec, machine, gpus, history), key=lambda found: found.step_s):
@@ -46,7 +48,7 @@ def best_options(spec: AdviceSpec, machine: Machine, gpus: int, history: History
     return [Option(machine, found) for found in by_degrees.values()][:KEPT_FOR_A_CLUSTER]
 
 
-def why_nothing(spec: AdviceSpec, machine: Machine, gpus: int, history: History) -> str:
+def why_nothing(spec: AdviceSpec, machine: MachineType, gpus: int, history: History) -> str:
     """Why a cluster has no option, and the nearest that has one."""
     cluster = f"{gpus} {machine.gpu.gpu} GPUs"
     if estimates := _estimates(spec, machine, gpus, history):
@@ -112,7 +114,9 @@ def split_words(x: TrainingLayout) -> str:
     return " ".join(f"{key}={getattr(x, key)}" for key in keys if getattr(x, key) != off.get(key))
 
 
-def _estimates(spec: AdviceSpec, machine: Machine, gpus: int, history: History) -> list[Estimate]:
+def _estimates(
+    spec: AdviceSpec, machine: MachineType, gpus: int, history: History
+) -> list[Estimate]:
     layouts = splits(layout_of(spec, machine, gpus), spec.layout.model_dump(exclude_none=True))
     return history.estimator(machine.gpu.family).estimate(list(layouts))
 

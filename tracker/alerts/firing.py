@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from tracker.alerts.queries import Look, keyed_rows
+from tracker.alerts.queries import Freshness, keyed_rows
 from tracker.alerts.sending import send
 from tracker.collection.alerts import Alert
 from tracker.collection.config import Config
@@ -42,13 +42,13 @@ class _Ledger(BaseModel):
         move_into_place([(share(draft), file)])
 
 
-def fire_alerts(store: Store, config: Config, look: Look) -> dict[str, str]:
+def fire_alerts(store: Store, config: Config, freshness: Freshness) -> dict[str, str]:
     """Returns the causes of those that failed. One that fails does not hold up the others."""
     failed = {}
     for alert in config.alerts:
         try:
             with store.lock(f"alert-{alert.identity}"):
-                _fire(store, alert, look, config.path.parent)
+                _fire(store, alert, freshness, config.path.parent)
         except (TrackerError, OSError) as error:
             failed[f"alert {alert.label}"] = str(error)
             log.error("Alert %s: %s", alert.label, error)
@@ -59,15 +59,15 @@ def check_queries(store: Store, alerts: Sequence[Alert]) -> None:
     """Shows a mistake in a query at start-up, rather than in the log of every pass."""
     for alert in (alert for alert in alerts if alert.query):
         try:
-            keyed_rows(store, alert, Look(0))
+            keyed_rows(store, alert, Freshness(0))
         except TrackerError as error:
             raise TrackerError(f"Alert {alert.label}: {error}") from None
 
 
-def _fire(store: Store, alert: Alert, look: Look, folder: Path) -> None:
+def _fire(store: Store, alert: Alert, freshness: Freshness, folder: Path) -> None:
     file = store.root / "alerts" / f"{alert.identity}.json"
     ledger = _Ledger.load(file)
-    rows = keyed_rows(store, alert, look)
+    rows = keyed_rows(store, alert, freshness)
     if new := rows.keys() - ledger.sent - ledger.unsent.keys():
         ledger.unsent |= {key: row for key, row in rows.items() if key in new}
         ledger.save(file)

@@ -30,7 +30,7 @@ _KEYS = {
 
 
 @dataclass(frozen=True)
-class Look:
+class Freshness:
     """How fresh the warehouse is. A run is quiet only if its files were read and had no more."""
 
     # When the reading began, in seconds since 1970.
@@ -39,8 +39,8 @@ class Look:
     without: Sequence[str] = ()
 
 
-def keyed_rows(store: Store, alert: Alert, look: Look) -> dict[str, Row]:
-    query, parameters = (alert.query, {}) if alert.query else _ready_query(alert, look)
+def keyed_rows(store: Store, alert: Alert, freshness: Freshness) -> dict[str, Row]:
+    query, parameters = (alert.query, {}) if alert.query else _ready_query(alert, freshness)
     with querying(store, query, isolated=True) as connection:
         connection.execute("set TimeZone = 'UTC'")  # or a row's key would depend on who asks
         result = connection.execute(query, parameters or None)
@@ -59,12 +59,12 @@ def keyed_rows(store: Store, alert: Alert, look: Look) -> dict[str, Row]:
     return rows
 
 
-def _ready_query(alert: Alert, look: Look) -> tuple[str, dict[str, object]]:
+def _ready_query(alert: Alert, freshness: Freshness) -> tuple[str, dict[str, object]]:
     query = (resources.files("tracker.alerts") / "ready" / f"{alert.on}.sql").read_text("utf-8")
     values = alert.model_dump() | {
         "experiment": alert.experiment or "*",
-        "looked_at": look.at,
-        "not_looked_at": list(look.without),
+        "looked_at": freshness.at,
+        "not_looked_at": list(freshness.without),
     }
     return query, {name: values[name] for name in re.findall(r"\$(\w+)", query)}
 

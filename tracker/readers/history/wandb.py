@@ -7,7 +7,7 @@ from typing import Any
 
 from tracker.errors import BadFileError
 from tracker.readers.history.extracts import Measures, add_system_metrics, last_from
-from tracker.readers.history.wandb_history import History
+from tracker.readers.history.wandb_history import HistoryRows
 from tracker.readers.history.wandb_records import FILE_HEADER, FIRST_RECORD, whole_records
 from tracker.readers.history.wandb_run import WandbRun, numbers_of
 from tracker.readers.logs.documents import read_piece
@@ -61,7 +61,7 @@ class _Progress:
 class _Piece:
     def __init__(self, run: WandbRun, progress: _Progress) -> None:
         self.run, self.progress = run, progress
-        self.history = History(progress.counter, progress.step)
+        self.history = HistoryRows(progress.counter, progress.step)
         self.summary: dict[str, float] = {}
         self.system: list[tuple[str, int, float, float]] = []
         self._handlers = {

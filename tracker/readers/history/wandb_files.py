@@ -11,7 +11,7 @@ from typing import Any
 
 from tracker.errors import BadFileError
 from tracker.readers.history.extracts import is_extract, last_from, write_extract
-from tracker.readers.history.wandb_history import History
+from tracker.readers.history.wandb_history import HistoryRows
 from tracker.readers.history.wandb_records import FIRST_RECORD
 from tracker.readers.history.wandb_run import WandbRun, numbers_of
 from tracker.readers.logs.console.reader import READER as CONSOLE
@@ -106,7 +106,7 @@ def read(source: SourceFile) -> list[Reading]:
 
 def _launches(fields: dict[str, Any], source: SourceFile) -> list[Reading]:
     summary = numbers_of("", fields.get(SUMMARY, {}))
-    history = History()
+    history = HistoryRows()
     for line in fields.get(HISTORY, "").splitlines():
         with suppress(ValueError, RecursionError):
             history.add(numbers_of("", json.loads(line)))

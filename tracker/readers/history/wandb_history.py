@@ -8,7 +8,7 @@ from tracker.readers.logs.values import whole_number
 
 
 @dataclass
-class History:
+class HistoryRows:
     # The trainer's counter, once one has been logged, and the latest step.
     counter: str | None = None
     step: int = 0

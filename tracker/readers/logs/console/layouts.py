@@ -28,13 +28,13 @@ class Statement(NamedTuple):
 ReadLine: TypeAlias = Callable[[Line], Statement | None]
 
 
-class Series(NamedTuple):
+class FieldValues(NamedTuple):
     rows: Column
     values: Column
 
-    def within(self, begin: int, end: int) -> "Series":
+    def within(self, begin: int, end: int) -> "FieldValues":
         chosen = slice(*self.rows.searchsorted([begin, end]))
-        return Series(self.rows[chosen], self.values[chosen])
+        return FieldValues(self.rows[chosen], self.values[chosen])
 
 
 class Columns(NamedTuple):
@@ -42,7 +42,7 @@ class Columns(NamedTuple):
 
     is_step: Column
     counters: dict[str, Column]
-    series: dict[str, Series]
+    series: dict[str, FieldValues]
 
 
 class _Number(NamedTuple):
@@ -92,7 +92,7 @@ class Layouts:
             return None
         is_step = np.zeros(len(block), bool)
         counters = {name: np.full(len(block), np.nan) for name in COUNTERS}
-        pieces: dict[str, list[Series]] = defaultdict(list)
+        pieces: dict[str, list[FieldValues]] = defaultdict(list)
         with np.errstate(all="ignore"):
             for layout, rows in groups:
                 is_step[rows] = layout.is_step
@@ -102,7 +102,7 @@ class Layouts:
                     is_sound &= (counts % 1 == 0) | (name == "epoch")
                     counters[name][rows] = np.where(is_sound, counts, np.nan)
                 for name, number in layout.values.items():
-                    pieces[name].append(Series(rows, number.values(block, rows)))
+                    pieces[name].append(FieldValues(rows, number.values(block, rows)))
         return Columns(is_step, counters, {name: _joined(each) for name, each in pieces.items()})
 
     def _groups(
@@ -146,11 +146,11 @@ class Layouts:
         return _Layout(statement.is_step, numbers(statement.counters), numbers(values), in_names)
 
 
-def _joined(pieces: list[Series]) -> Series:
+def _joined(pieces: list[FieldValues]) -> FieldValues:
     import numpy as np
 
     if len(pieces) == 1:
         return pieces[0]
     rows, values = map(np.concatenate, zip(*pieces, strict=True))
     order = rows.argsort(kind="stable")
-    return Series(rows[order], values[order])
+    return FieldValues(rows[order], values[order])

@@ -8,7 +8,7 @@ from tracker.readers.logs.console.blocks import Block, Line, Shape
 from tracker.readers.logs.console.descriptions import MEANINGS, Description, Meaning
 from tracker.readers.logs.console.endings import MESSAGE_CHARACTERS, TORCHRUN_FAILURE, Ending
 from tracker.readers.logs.console.launch import Launch, Setup
-from tracker.readers.logs.console.layouts import Columns, Layouts, Series, Statement
+from tracker.readers.logs.console.layouts import Columns, FieldValues, Layouts, Statement
 from tracker.readers.logs.console.pairs import is_in_milliseconds
 from tracker.readers.logs.console.stamps import DAY_US, Kind, Stamps
 from tracker.readers.logs.console.statements import add_groups, groups_in, search, statement_in
@@ -24,7 +24,7 @@ SAME_START_US = 1800 * US_PER_S
 RESTART_US = 60 * US_PER_S
 
 
-class Page(NamedTuple):
+class TimedBlock(NamedTuple):
     """A block with what has been worked out for its rows. Times are in microseconds."""
 
     block: Block
@@ -103,7 +103,7 @@ class StepLines:
         is_dated = np.isin(stamps.kind, (Kind.LOCAL, Kind.UTC))
         is_dated |= (stamps.kind == Kind.YEAR_LAST) & self.description.month_first
         at = np.where(is_dated, stamps.at, np.nan)
-        page = Page(block, columns, at, stamps.at % DAY_US, stamps.kind == Kind.UTC)
+        timed = TimedBlock(block, columns, at, stamps.at % DAY_US, stamps.kind == Kind.UTC)
         if columns:
             self.number_steps(columns)
             columns.is_step[np.isnan(columns.counters["step"])] = False
@@ -116,12 +116,12 @@ class StepLines:
             first = heard
             while heard < len(notes) and notes[heard].number < number:
                 heard += 1
-            self._read_stretch(page, begin, number, notes[first:heard])
+            self._read_stretch(timed, begin, number, notes[first:heard])
             begin = number
             if isinstance(turn, Ending):
-                self._hear_ending(turn, page.time_at(number))
+                self._hear_ending(turn, timed.time_at(number))
             elif turn:
-                self._hear_start(turn, page.time_at(number))
+                self._hear_start(turn, timed.time_at(number))
 
     def runs(self) -> list[LogRun]:
         self._close()
@@ -261,39 +261,39 @@ class StepLines:
         if not launch.reports and launch.starts:
             launch.setup, self.setup = self.setup, Setup()
 
-    def _read_stretch(self, page: Page, begin: int, end: int, notes: list[Line]) -> None:
+    def _read_stretch(self, timed: TimedBlock, begin: int, end: int, notes: list[Line]) -> None:
         """Reads the lines from `begin` up to `end`, among which no start line or ending lies."""
         import numpy as np
 
-        offset = page.block.first_line
+        offset = timed.block.first_line
         while begin < end:
             rows = np.arange(0)
-            if page.columns:
-                rows = np.flatnonzero(page.columns.is_step[begin - offset : end - offset])
+            if timed.columns:
+                rows = np.flatnonzero(timed.columns.is_step[begin - offset : end - offset])
                 rows += begin - offset
-            restart = self._first_restart(page, rows)
+            restart = self._first_restart(timed, rows)
             until = end if restart is None else int(rows[restart]) + offset
             rows, own = rows[:restart], [note for note in notes if begin <= note.number < until]
             first_step_line = rows[0] + offset if len(rows) else until
             for note in own:
                 if note.number <= first_step_line:
-                    self.hear_note(note, page.time_at(note.number))
-            self._add_rows(page, begin - offset, until - offset, rows)
+                    self.hear_note(note, timed.time_at(note.number))
+            self._add_rows(timed, begin - offset, until - offset, rows)
             last_step_line = rows[-1] + offset if len(rows) else until
             for note in own:
                 if note.number > last_step_line:
-                    self.hear_note(note, page.time_at(note.number))
-                self.hear_after_steps(note, page.time_at(note.number))
+                    self.hear_note(note, timed.time_at(note.number))
+                self.hear_after_steps(note, timed.time_at(note.number))
             if restart is not None:
                 self._begin_launch()
             begin = until
 
-    def _first_restart(self, page: Page, rows: Column) -> int | None:
+    def _first_restart(self, timed: TimedBlock, rows: Column) -> int | None:
         """The first of these step lines that is a new launch's, though no start line said so."""
         if not len(rows):
             return None
-        killed = self._first_after_kill(page.at[rows])
-        back = self._first_step_back(page, rows[:killed])
+        killed = self._first_after_kill(timed.at[rows])
+        back = self._first_step_back(timed, rows[:killed])
         return killed if back is None else back
 
     def _first_after_kill(self, at: Column) -> int | None:
@@ -312,17 +312,17 @@ class StepLines:
         launch.killed_at = None if len(late) else launch.killed_at
         return None
 
-    def _first_step_back(self, page: Page, rows: Column) -> int | None:
+    def _first_step_back(self, timed: TimedBlock, rows: Column) -> int | None:
         import numpy as np
 
-        assert page.columns
+        assert timed.columns
         launch = self.launch
         known = len(launch.recent_steps)
-        steps = np.append(launch.recent_steps, page.columns.counters["step"][rows])
+        steps = np.append(launch.recent_steps, timed.columns.counters["step"][rows])
         (behind,) = (steps < np.maximum.accumulate(steps))[known:].nonzero()
         if not len(behind):
             return None
-        ranks = np.append(launch.recent_ranks, page.block.ranks[rows])
+        ranks = np.append(launch.recent_ranks, timed.block.ranks[rows])
         for index in (behind + known).tolist():
             recent = slice(max(index - RECENT_LINES, 0), index)
             own = steps[recent][ranks[recent] == ranks[index]]
@@ -341,10 +341,10 @@ class StepLines:
             return printed > 0
         return bool(0 < printed < voices)
 
-    def _add_rows(self, page: Page, begin: int, end: int, rows: Column) -> None:
+    def _add_rows(self, timed: TimedBlock, begin: int, end: int, rows: Column) -> None:
         import numpy as np
 
-        launch, columns = self.launch, page.columns
+        launch, columns = self.launch, timed.columns
         ended_before = launch.timer.ended_at if launch.reports else self.setup.training_at
         self._step_ends = rows[:0], np.array([ended_before], float)
         if not columns:
@@ -353,51 +353,51 @@ class StepLines:
         series = {name: each for name, each in series.items() if len(each.rows)}
         for name in series.keys() & self.description.never_negative:
             is_known = ~(series[name].values < 0)
-            series[name] = Series(series[name].rows[is_known], series[name].values[is_known])
+            series[name] = FieldValues(series[name].rows[is_known], series[name].values[is_known])
         if series:
-            places = self._places(page, begin, end)
+            places = self._places(timed, begin, end)
             shifted = {name: (each.rows - begin, each.values) for name, each in series.items()}
             self.add_metrics(shifted, places)
         if len(rows):
-            self._add_steps(page, rows, series)
+            self._add_steps(timed, rows, series)
 
     def add_metrics(self, series: dict[str, Any], places: dict[str, Column]) -> None:
         self.launch.add_metrics(series, places, self._meanings)
 
-    def _places(self, page: Page, begin: int, end: int) -> dict[str, Column]:
+    def _places(self, timed: TimedBlock, begin: int, end: int) -> dict[str, Column]:
         """For each row, its own step, epoch and time, else those of the latest step line."""
         import numpy as np
 
-        assert page.columns
-        is_step, counters = page.columns.is_step[begin:end], page.columns.counters
+        assert timed.columns
+        is_step, counters = timed.columns.is_step[begin:end], timed.columns.counters
         places = {"rank": np.full(end - begin, np.nan)}
         for name, own in (
             ("step", counters["step"]),
             ("epoch", counters["epoch"]),
-            ("at", page.at),
+            ("at", timed.at),
         ):
             stepped = np.where(is_step, own[begin:end], np.nan)
             latest = carried_forward(stepped, self.launch.latest.get(name, np.nan))
             places[name] = np.where(np.isnan(own[begin:end]), latest, own[begin:end])
         return places
 
-    def _add_steps(self, page: Page, rows: Column, series: dict[str, Series]) -> None:
+    def _add_steps(self, timed: TimedBlock, rows: Column, series: dict[str, FieldValues]) -> None:
         import numpy as np
 
-        assert page.columns
-        launch, counters, offset = self.launch, page.columns.counters, page.block.first_line
+        assert timed.columns
+        launch, counters, offset = self.launch, timed.columns.counters, timed.block.first_line
         steps = counters["step"][rows]
         if not launch.reports:
-            launch.setup, launch.is_utc = self.setup, bool(page.is_utc[rows[0]])
+            launch.setup, launch.is_utc = self.setup, bool(timed.is_utc[rows[0]])
             launch.first_line = launch.first_line or int(rows[0]) + offset
         self.setup = Setup()
         launch.last_line = int(rows[-1]) + offset
         launch.has_crashed = False
         launch.recent_steps = (launch.recent_steps + steps.tolist())[-RECENT_LINES:]
-        launch.recent_ranks = (launch.recent_ranks + page.block.ranks[rows].tolist())[
+        launch.recent_ranks = (launch.recent_ranks + timed.block.ranks[rows].tolist())[
             -RECENT_LINES:
         ]
-        for name, column in (*counters.items(), ("at", page.at)):
+        for name, column in (*counters.items(), ("at", timed.at)):
             if len(known := column[rows][np.isfinite(column[rows])]):
                 launch.latest[name] = float(known[-1])
 
@@ -411,13 +411,13 @@ class StepLines:
             counters["epoch"][rows],
             self._seconds("step_time", series, rows),
             self._seconds("elapsed", series, rows),
-            page.at[rows],
-            page.time_of_day[rows],
+            timed.at[rows],
+            timed.time_of_day[rows],
         )
         ends = self._time(reports)[-len(rows) :]
         self._step_ends = rows + offset, np.append(self._step_ends[1], ends)
 
-    def _seconds(self, meaning: Meaning, series: dict[str, Series], rows: Column) -> Column:
+    def _seconds(self, meaning: Meaning, series: dict[str, FieldValues], rows: Column) -> Column:
         import numpy as np
 
         seconds = np.full(len(rows), np.nan)
