@@ -74,7 +74,9 @@ def _frozen(store: Store) -> Iterator[Path]:
         frozen = WarehousePaths(scratch / "frozen")
         make_folder(frozen.root)
         with store.lock("write"):
-            with store.writing() as connection:
+            # A write may join segments as it ends, so the files are listed after it.
+            store.republish()
+            with store.reading() as connection:
                 files = files_in_use(connection, layout)
             shutil.copyfile(layout.database, frozen.database)
             for path in files:
