@@ -108,6 +108,19 @@ class BulkFile:
 
 
 @dataclass
+class SpanSums:
+    """What summing a run's spans says of the run as a whole."""
+
+    # Of all that went into the sums, where that is known.
+    key: str | None = None
+    ranks: int | None = None
+    duration_s: float | None = None
+    warnings: list[str] = field(default_factory=list)
+    # The warehouse has these spans and their sums already, and keeps them.
+    is_stored: bool = False
+
+
+@dataclass
 class RunRecord:
     experiment: str
     # A name that is taken in the run's version gets a number.
@@ -122,6 +135,7 @@ class RunRecord:
     stated: Facts = field(default_factory=Facts)
     tables: dict[str, list[Rows]] = field(default_factory=dict)
     bulk: list[BulkFile] = field(default_factory=list)
+    span_sums: SpanSums = field(default_factory=SpanSums)
     series: list[Series] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

@@ -11,6 +11,7 @@ import pytest
 import tracker
 from tests.jobs.making import Launch, loss, megatron
 from tests.samples import written
+from tracker.demo.study import write_pipeline_trace
 from tracker.ingest.files import find_files
 from tracker.ingest.options import IngestOptions
 from tracker.ingest.pipeline import ingest
@@ -72,6 +73,35 @@ def test_a_log_that_grows_in_any_pieces_is_read_once_and_kept_once(
         assert client.execute("select count(*) from steps").fetchall() == [(700,)]
 
 
+def test_a_growing_log_leaves_the_traces_of_its_run_as_they_are(
+    warehouse, store, ask, tmp_path, monkeypatch
+):
+    def traced():
+        views = ("spans", "steps", "ranks", "rank_utilisation", "rank_steps", "operations")
+        return [ask(f"from {view} order by all") for view in (*views, "slowdowns", "span_files")]
+
+    folder = write_pipeline_trace(tmp_path / "in", 2, 0, 5)
+    (late := max(folder.iterdir())).rename(tmp_path / "late")
+    written(folder / "slurm-100.out", TEXT[:30_000])
+    collect(store, folder, run="job")
+    (tmp_path / "late").rename(late)
+    collect(store, folder, run="job")
+    before, [(warnings,)] = traced(), ask("select warnings from runs")
+    assert all(before) and ask("select count(distinct rank) from spans") == [(8,)]
+
+    with monkeypatch.context() as patch:
+        patch.setattr("tracker.readers.traces.dtfm.read_trace", None)
+        written(folder / "slurm-100.out", TEXT)
+        assert not collect(store, folder, run="job").failed
+    assert traced() == before
+    assert ask("select warnings from runs") == [(warnings,)]
+    assert ask("select max(step) from metrics") == [(700,)]
+    assert warehouse.check().empty
+
+    warehouse.reingest()
+    assert traced()[:-1] == before[:-1] and traced()[-1] != before[-1]
+
+
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_a_long_file_is_read_in_pieces(warehouse, ask, tmp_path, monkeypatch, pack):
     monkeypatch.setattr(
@@ -105,6 +135,15 @@ def test_a_live_run_is_appended_to(warehouse, ask):
                 ) == [("running", 2)]
     assert warehouse.sql("from throughput").tokens.tolist() == [50_000]
     assert ask("select count(*), count(distinct step) from steps") == [(1000, 1000)]
+
+
+def test_a_backup_has_the_segments_that_its_own_write_joined(warehouse, tmp_path, monkeypatch):
+    warehouse.ingest(written(tmp_path / "slurm-100.out", TEXT))
+    monkeypatch.setattr("tracker.store.segments.SMALL_AT_MOST", 0)
+    monkeypatch.setattr("tracker.store.segments.FULL_ROWS", 10**6)
+    backup = tracker.open(warehouse.backup(tmp_path / "backup"))
+    assert "problem" not in set(backup.check().kind)
+    assert_whole(lambda query: backup.sql(query, as_frame=False).rows)
 
 
 def test_segments_are_backed_up_pooled_checked_and_mended(warehouse, store, tmp_path):

@@ -20,8 +20,9 @@ from tracker.ingest.options import IngestOptions
 from tracker.ingest.run_files import RunFile
 from tracker.ingest.staging import StagedFile, StagingArea, in_batches, read_kept, stage_here
 from tracker.ingest.summary import IngestSummary, report
+from tracker.ingest.unchanged_traces import span_sums
 from tracker.readers import Reading
-from tracker.records import RunRecord
+from tracker.records import RunRecord, SpanSums
 from tracker.store import Store, kept
 from tracker.store.connections import Connection
 from tracker.store.writer import prepare, write_runs
@@ -52,15 +53,24 @@ class RunBuilder:
         return [replace(each, **own) for each in self._read[key]]
 
     def build(
-        self, record: RunRecord, files: Iterable[RunFile], options: IngestOptions
+        self,
+        record: RunRecord,
+        files: Iterable[RunFile],
+        options: IngestOptions,
+        *,
+        afresh: bool = False,
     ) -> RunRecord:
-        """A new record with all that the files say, ready to be stored."""
+        """A new record with all that the files say. `afresh` makes stored spans again too."""
         files = sorted(files, key=lambda f: (natural_order(f.path), f.added_ns, f.index))
         name_files(files, are_named=record.made_by != "ingest")
         built = copy.deepcopy(record)
         if record.made_by == "ingest":
             built.found.params = _params_in_names(files, options.name_pattern)
         loaded = list(map(self._loaded, files))
+        built.span_sums = span_sums(self.store, built, loaded, self.edition)
+        if afresh or not built.span_sums.is_stored:
+            built.span_sums = SpanSums(built.span_sums.key)
+            loaded = list(map(self._with_spans, loaded))
         if readable := [file for file in loaded if file.reading]:
             assemble(built, readable, self._records_of(readable), options, self.area.folder)
         if any(
@@ -70,7 +80,10 @@ class RunBuilder:
             # Stored rows are in another time zone now, so everything is read from its start.
             self._read.clear()
             return self.build(
-                record, [replace(f, reading=None, saved=None) for f in files], options
+                record,
+                [replace(f, reading=None, saved=None) for f in files],
+                options,
+                afresh=afresh,
             )
         for file in loaded:
             if file.saved and file.reading:
@@ -141,6 +154,12 @@ class RunBuilder:
             if not (about.is_dated and record.first_ns)
             or abs(record.first_ns - about.extent[0]) < FORGOTTEN_NS
         ]
+
+    def _with_spans(self, file: RunFile) -> RunFile:
+        """A trace's saved reading has none."""
+        if file.role == "trace" and file.saved and file.reading and not file.reading.bulk:
+            return self._loaded(replace(file, reading=None, saved=None))
+        return file
 
     def _loaded(self, file: RunFile) -> RunFile:
         """The file with a reading of its own, since assembly changes it."""

@@ -82,8 +82,13 @@ def described(reader: Reader, readings: list[Reading], source: SourceFile) -> li
 def is_worth_saving(found: list[FileReading], size: int) -> bool:
     last = found[-1].reading
     may_grow = last.bookmark is not None and last.facts.status != "finished"
-    has_bulk = any(each.reading.bulk for each in found)
-    return not has_bulk and size >= (GROWING_BYTES if may_grow else LONG_BYTES)
+    # Rows in bulk are not saved. A trace's spans stay in the warehouse, or it is read again.
+    needs_bulk = any(
+        (each.reading.role, bulk.table) != ("trace", "spans")
+        for each in found
+        for bulk in each.reading.bulk
+    )
+    return not needs_bulk and size >= (GROWING_BYTES if may_grow else LONG_BYTES)
 
 
 def make_long(reading: Reading, source: SourceFile) -> None:

@@ -91,11 +91,8 @@ def _rebuild(store: Store, run_ids: list[str]) -> IngestSummary:
         builder.load_scheduled(files.values())
         for run_id, own in files.items():
             run = runs[run_id]
-            records.append(
-                builder.build(
-                    run.record(), own, IngestOptions(run.source_experiment, **run.options)
-                )
-            )
+            options = IngestOptions(run.source_experiment, **run.options)
+            records.append(builder.build(run.record(), own, options, afresh=True))
         builder.save(records)
     summary.updated = [record.name for record in records]
     report(records, summary.failed)

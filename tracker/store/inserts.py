@@ -1,7 +1,7 @@
 """Appending rows to the private tables in batches."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from tracker.records import Row, Rows
@@ -22,11 +22,11 @@ def run_tables(connection: Connection) -> list[str]:
     )
 
 
-def delete_runs(connection: Connection, run_ids: list[str]) -> None:
+def delete_runs(connection: Connection, run_ids: list[str], sparing: Collection[str] = ()) -> None:
     if run_ids:
         listed = ", ".join(map(literal, run_ids))
         chosen = f"in ({listed})" if len(run_ids) < 10 else f"in (select unnest([{listed}]))"
-        tables = run_tables(connection)
+        tables = [table for table in run_tables(connection) if table not in sparing]
         connection.execute(";".join(f"delete from store.{t} where run_id {chosen}" for t in tables))
 
 

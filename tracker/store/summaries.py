@@ -33,7 +33,7 @@ UNKNOWN_WORK = (
 
 
 def summarise(record: RunRecord, scratch: Path) -> None:
-    """Add the sums to `record`, with its duration and rank count where nothing else gave them."""
+    """Add the sums to `record`, and fill in its `span_sums`."""
     record.bulk = without_slices(record.bulk, scratch)
     stored_bytes = sum(file.path.stat().st_size for file in record.bulk if file.table == "spans")
     settings: dict[str, Any] = {
@@ -188,12 +188,9 @@ class _Summary(SpanDatabase):
 
     def _report_ranks(self) -> None:
         ranks = self.rows(sql("rank_extents"))
-        found = self.record.found
-        if found.ranks is None:
-            found.ranks = len(ranks)
-        ends_ns = [row.pop("end_ns") or 0 for row in ranks]
-        if found.duration_s is None:
-            found.duration_s = max(ends_ns) / NS_PER_S
+        sums = self.record.span_sums
+        sums.ranks = len(ranks)
+        sums.duration_s = max(row.pop("end_ns") or 0 for row in ranks) / NS_PER_S
         self.record.tables["ranks"] = [ranks]
 
 

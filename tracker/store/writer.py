@@ -22,6 +22,11 @@ from tracker.version import VERSION
 # Summing a small run keeps only one core busy. More at once would cost memory on large ones.
 RUNS_AT_ONCE = 2
 
+_MADE_OF_SPANS = (
+    "bulk_files", "span_sums", "ranks", "rank_sums", "rank_steps", "steps", "lanes", "operations",
+    "collectives", "pipelines", "slowdowns",
+)  # fmt: skip
+
 # The sums of these series still hold, as far as their stored rows go.
 _STILL_SUMMED = """
 select series_id, abandoned_from_step, abandoned_from_epoch from store.series
@@ -40,11 +45,7 @@ def save_runs(store: Store, records: Sequence[RunRecord]) -> None:
 
 def prepare(record: RunRecord, scratch: Path) -> None:
     """Do the slow part of storing a run, which needs no lock."""
-    if any(file.table == "spans" for file in record.bulk):
-        from tracker.store.summaries import summarise
-
-        summarise(record, scratch)
-        record.bulk = compacted(record.bulk, scratch)
+    _prepare_spans(record, scratch)
     if any(file.table == "io_calls" for file in record.bulk):
         from tracker.store.io_sums import add_io_sums
 
@@ -67,6 +68,25 @@ def prepare(record: RunRecord, scratch: Path) -> None:
     record.add("bulk_files", listed)
 
 
+def _prepare_spans(record: RunRecord, scratch: Path) -> None:
+    sums, found = record.span_sums, record.found
+    if sums.is_stored:
+        record.bulk = [file for file in record.bulk if file.table != "spans"]
+        record.tables.pop("ranks", None)
+        record.warnings += sums.warnings
+    elif any(file.table == "spans" for file in record.bulk):
+        from tracker.store.summaries import summarise
+
+        earlier = len(record.warnings)
+        summarise(record, scratch)
+        record.bulk = compacted(record.bulk, scratch)
+        if sums.key:
+            row = {"key": sums.key, "ranks": sums.ranks, "duration_s": sums.duration_s}
+            record.add("span_sums", [row | {"warnings": record.warnings[earlier:]}])
+    found.ranks = sums.ranks if found.ranks is None else found.ranks
+    found.duration_s = sums.duration_s if found.duration_s is None else found.duration_s
+
+
 def write_runs(
     connection: Connection,
     layout: WarehousePaths,
@@ -86,9 +106,9 @@ def write_runs(
         """
         connection.execute(query, [run_id, old_id])
     summed = fetch_rows(connection, _STILL_SUMMED, [replaced]) if replaced else []
-    if replaced:
-        parquet.retire(connection, layout, parquet.files_of(connection, layout, replaced))
-        delete_runs(connection, replaced)
+    keeping_spans = {record.run_id for record in records if record.span_sums.is_stored}
+    _remove(connection, layout, [run_id for run_id in replaced if run_id not in keeping_spans])
+    _remove(connection, layout, list(keeping_spans), keeping_spans=True)
 
     versions, names = Versions(connection), Names(connection)
     run_rows = []
@@ -114,6 +134,19 @@ def write_runs(
         for record in records
         for file in record.bulk
     )
+
+
+def _remove(
+    connection: Connection, layout: WarehousePaths, run_ids: list[str], keeping_spans: bool = False
+) -> None:
+    if run_ids:
+        files = connection.execute(
+            "delete from store.bulk_files where run_id = any(?) "
+            "and not (? and table_name = 'spans') returning table_name, run_id, file_name",
+            [run_ids, keeping_spans],
+        ).fetchall()
+        parquet.retire(connection, layout, [layout.parquet(*file) for file in files])
+        delete_runs(connection, run_ids, sparing=_MADE_OF_SPANS if keeping_spans else ())
 
 
 def add_sums(connection: Connection, table: str, run_ids: list[str]) -> None:

@@ -3,7 +3,7 @@
 Every `start_ns` and `end_ns` here is aligned across ranks and counts from the run's start.
 """
 
-from tracker.store.tables.base import Int, MaybeInt, MaybeReal, RunTable
+from tracker.store.tables.base import Int, Json, MaybeInt, MaybeReal, RunTable
 
 
 class Rank(RunTable, table=True):
@@ -38,6 +38,17 @@ class RankSum(RunTable, table=True):
     compute_spans: MaybeInt
     median_forward_ns: MaybeReal
     median_backward_ns: MaybeReal
+
+
+class SpanSum(RunTable, table=True):
+    """As `records.SpanSums`. While the key holds, the run's traces are not read again."""
+
+    __tablename__ = "span_sums"
+
+    key: str
+    ranks: MaybeInt
+    duration_s: MaybeReal
+    warnings: Json
 
 
 class Lane(RunTable, table=True):
