@@ -128,6 +128,17 @@ def test_the_optimizer_ends_a_step_and_evaluation_is_left_out():
     ]
 
 
+def test_it_stops_after_the_steps_that_were_asked_for():
+    machine = Machine("cpu")
+    schedule, optimizer = Schedule(machine), Optimizer(machine)
+    PassRecorder(machine, schedule, optimizer, first_step=7, steps=2)
+    for _ in range(4):
+        assert schedule.step() == "outputs"
+        optimizer.step()
+    assert [span[0] for span in machine.spans] == [7, 7, 7, 8, 8, 8]
+    assert machine.host_ns == (1000 + 4 * 35) * MS
+
+
 def test_other_objects_are_refused():
     machine = Machine("cpu")
     with pytest.raises(UsageError, match="Cannot instrument a dict"):

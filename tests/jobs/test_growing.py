@@ -137,6 +137,30 @@ def test_a_live_run_is_appended_to(warehouse, ask):
     assert ask("select count(*), count(distinct step) from steps") == [(1000, 1000)]
 
 
+def test_a_live_run_whose_spans_have_ended_is_appended_to(warehouse, ask):
+    def train(run, steps, timed=()):
+        for step in steps:
+            if step in timed:
+                with run.span("forward", "compute", step=step):
+                    pass
+            run.log({"loss": 1 / step}, step=step)
+        assert warehouse.sql("from metric_summary").points.tolist() == [steps[-1]]
+        return ask("from span_files"), ask("select series_id from store.series order by all")
+
+    def traced_steps():
+        return [step for (step,) in ask("select step from spans order by start_ns")]
+
+    with tracker.start_run(warehouse=warehouse.path, resume="job") as run:
+        stored = train(run, range(1, 50), timed=[1, 2])
+        assert train(run, range(50, 99)) == stored and traced_steps() == [1, 2]
+        train(run, range(99, 150), timed=[120])
+        assert traced_steps() == [1, 2, 120]
+    with tracker.start_run(warehouse=warehouse.path, resume="job") as run:
+        stored = train(run, range(101, 160), timed=[101])
+        assert train(run, range(160, 200)) == stored and traced_steps() == [1, 2, 101]
+    assert warehouse.check().empty
+
+
 def test_a_backup_has_the_segments_that_its_own_write_joined(warehouse, tmp_path, monkeypatch):
     warehouse.ingest(written(tmp_path / "slurm-100.out", TEXT))
     monkeypatch.setattr("tracker.store.segments.SMALL_AT_MOST", 0)

@@ -20,7 +20,7 @@ from tracker.ingest.options import IngestOptions
 from tracker.ingest.run_files import RunFile
 from tracker.ingest.staging import StagedFile, StagingArea, in_batches, read_kept, stage_here
 from tracker.ingest.summary import IngestSummary, report
-from tracker.ingest.unchanged_traces import span_sums
+from tracker.ingest.unchanged_spans import span_sums
 from tracker.readers import Reading
 from tracker.records import RunRecord, SpanSums
 from tracker.store import Store, kept
@@ -156,8 +156,8 @@ class RunBuilder:
         ]
 
     def _with_spans(self, file: RunFile) -> RunFile:
-        """A trace's saved reading has none."""
-        if file.role == "trace" and file.saved and file.reading and not file.reading.bulk:
+        """A reading that was saved, or read on from a bookmark, has none."""
+        if file.reading and file.reading.knows_its_spans and not file.reading.bulk:
             return self._loaded(replace(file, reading=None, saved=None))
         return file
 

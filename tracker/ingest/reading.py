@@ -82,9 +82,9 @@ def described(reader: Reader, readings: list[Reading], source: SourceFile) -> li
 def is_worth_saving(found: list[FileReading], size: int) -> bool:
     last = found[-1].reading
     may_grow = last.bookmark is not None and last.facts.status != "finished"
-    # Rows in bulk are not saved. A trace's spans stay in the warehouse, or it is read again.
+    # Rows in bulk are not saved. Spans stay in the warehouse while they are known to be the same.
     needs_bulk = any(
-        (each.reading.role, bulk.table) != ("trace", "spans")
+        bulk.table != "spans" or not each.reading.knows_its_spans
         for each in found
         for bulk in each.reading.bulk
     )

@@ -71,7 +71,14 @@ class _CudaClock:
 class PassRecorder:
     """Wraps one schedule's stages. Receives and sends lie outside the spans."""
 
-    def __init__(self, journal: Journal, schedule: Any, optimizer: Any, first_step: int) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        schedule: Any,
+        optimizer: Any,
+        first_step: int,
+        steps: int | None = None,
+    ) -> None:
         stages, optimizers = _stages_of(schedule), _optimizers_of(optimizer)
         device = stages[0].device
         self._clock = (
@@ -79,6 +86,7 @@ class PassRecorder:
         )
         self._journal = journal
         self._step = first_step - 1
+        self._last_step = None if steps is None else self._step + steps
         self._step_has_ended = True
         self._has_optimizer = bool(optimizers)
         self._is_training = self._is_closed = False
@@ -118,7 +126,9 @@ class PassRecorder:
     ) -> Any:
         # `schedule.eval` also comes this way, with backward passes switched off.
         self._is_training = getattr(schedule, "_has_backward", True)
-        if self._is_training and self._step_has_ended:
+        if self._step_has_ended and self._step == self._last_step:
+            self.close()
+        elif self._is_training and self._step_has_ended:
             self._step += 1
             self._step_has_ended = not self._has_optimizer
             self._clock.align()

@@ -214,15 +214,18 @@ class Run:
             if not self._ended:
                 self._journal.append("span", started=started, **fields)
 
-    def instrument(self, schedule: Any, optimizer: Any = None, *, first_step: int = 1) -> None:
+    def instrument(
+        self, schedule: Any, optimizer: Any = None, *, first_step: int = 1, steps: int | None = None
+    ) -> None:
         """Record every pass of a `torch.distributed.pipelining` schedule, by CUDA events on a GPU.
 
         With `optimizer` (one, or a list), its updates are recorded too, and each ends a step.
-        Without it, each call of `schedule.step` is a step.
+        Without it, each call of `schedule.step` is a step. It stops after `steps` of them.
         """
         self._require_open()
+        steps = values.whole_number(steps, "steps")
         self._recorders.append(
-            pipelines.PassRecorder(self._journal, schedule, optimizer, first_step)
+            pipelines.PassRecorder(self._journal, schedule, optimizer, first_step, steps)
         )
 
     def finish(self, status: str = "finished") -> None:

@@ -58,6 +58,7 @@ class _State:
     latest: list[int] | None = None
     # For samples and tokens: the first, second and last value, their sum, and their trend.
     counts: dict[str, list[Any]] = field(default_factory=dict)
+    spans: int = 0
     dropped: int = 0
     damaged: list[int] = field(default_factory=list)
 
@@ -186,12 +187,14 @@ def _read(source: SourceFile) -> list[Reading]:
                 if line.strip():
                     count, first = state.damaged or [0, state.lines]
                     state.damaged = [count + 1, first]
-    # Spans are summed all together, so a journal that has any is read whole.
+    # Spans are summed all together, so a journal that has gained any is read whole.
     if replay.spans and source.bookmark:
         return []
+    state.spans += len(replay.spans)
     reading = _reading(replay, source)
-    if not replay.spans:
-        reading.bookmark = Bookmark(offset, asdict(state), has_more=offset >= end)
+    # Steps that only spans give cannot be carried on.
+    if state.latest or not state.spans:
+        reading.bookmark = Bookmark(offset, asdict(state), offset >= end and not replay.spans)
     return [reading]
 
 
@@ -257,6 +260,8 @@ def _reading(replay: _Replay, source: SourceFile) -> Reading:
     if replay.spans:
         reading.bulk = [write_bulk("spans", replay.spans, source.scratch)]
         reading.bulk[0].rank = header["rank"] or 0
+    if state.spans:
+        reading.spans_key = f"{header['at']} {header['rank']} {state.spans}"
         reading.tables["ranks"] = [{"rank": header["rank"] or 0, "host": header["host"]}]
     return reading
 

@@ -81,6 +81,13 @@ class Reading:
     reader: str | None = None
     # On a file's last reading: where to carry on from. See `SourceFile.bookmark`.
     bookmark: Bookmark | None = None
+    # Of a log with spans: it changes when they do. Read on from a bookmark, it gives only this.
+    spans_key: str | None = None
+
+    @property
+    def knows_its_spans(self) -> bool:
+        """Whether it can be told, without its spans, that they are those that were stored."""
+        return self.role == "trace" or self.spans_key is not None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A run whose log grows keeps the spans and sums of its traces, if those have not changed."""
+"""A run whose log grows keeps its stored spans and their sums, if the spans have not changed."""
 
 import json
 from collections.abc import Sequence
@@ -14,8 +14,7 @@ _PARAMS = ("pp_size", "vp_size", "world_size")
 
 def span_sums(store: Store, record: RunRecord, files: Sequence[RunFile], edition: str) -> SpanSums:
     """The stored sums if they were made of the same inputs, else empty ones with the new key."""
-    key = _key(record, files, edition)
-    if key and any(file.run_id == record.run_id for file in files):
+    if (key := _key(record, files, edition)) and store.exists():
         query = (
             "select ranks, duration_s, warnings from store.span_sums where run_id = ? and key = ?"
         )
@@ -25,12 +24,21 @@ def span_sums(store: Store, record: RunRecord, files: Sequence[RunFile], edition
 
 
 def _key(record: RunRecord, files: Sequence[RunFile], edition: str) -> str | None:
-    """None where a script or a schedule gives spans too, which change as the run does."""
-    traces = [(file.path, file.copy.pieces, file.index) for file in files if file.role == "trace"]
-    others = [file.reading for file in files if file.reading and file.role != "trace"]
-    if not traces or any(bulk.table == "spans" for each in others for bulk in each.bulk):
+    """None where a file gives spans that may change as it grows, with no key to tell."""
+    readings = {file: file.reading for file in files if file.reading}
+    others = [each for each in readings.values() if each.role != "trace"]
+    spans = [
+        (file.path, file.index, each.spans_key or file.copy.pieces)
+        for file, each in readings.items()
+        if each.knows_its_spans
+    ]
+    unknown = (each for each in others if not each.knows_its_spans)
+    if not spans or any(bulk.table == "spans" for each in unknown for bulk in each.bulk):
         return None
+    # A later attempt abandons a script's spans from its first step on.
+    has_script = any(each.spans_key for each in others)
+    starts = [file.about.first_step for file in readings if has_script and file.role == "log"]
     told = [record.found, record.stated, *(each.facts for each in others)]
     settings = {repr((n, facts.params[n])) for facts in told for n in _PARAMS if n in facts.params}
     ranks = [row for each in others for row in as_dicts(each.tables.get("ranks", []))]
-    return digest(edition, repr(traces), repr(sorted(settings)), repr(ranks))
+    return digest(edition, repr((spans, starts, sorted(settings), ranks)))
