@@ -84,7 +84,12 @@ def test_a_thinned_curve_keeps_its_spike(store, make_run, figures):
 
 @pytest.mark.parametrize(
     ("column", "places", "axis"),
-    [("step", [1, 2, 5000], "step"), ("epoch", [0.5, 1, 2], "epoch"), ("rank", [0] * 3, "entry")],
+    [
+        ("step", [1, 2, 5000], "step"),
+        ("epoch", [0.5, 1, 2], "epoch"),
+        ("rank", [0] * 3, "entry"),
+        ("step", [0] * 3, "entry"),
+    ],
 )
 def test_a_short_curve_keeps_every_point_on_the_axis_that_it_has(
     store, make_run, figures, column, places, axis

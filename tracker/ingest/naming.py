@@ -7,7 +7,7 @@ from tracker.ingest.launches import in_launch_order
 from tracker.ingest.run_files import RunFile
 
 _ENDINGS = re.compile(
-    r"(\.pt)?(\.trace)?(\.(jsonl?|ndjson|txt|log|out|err|[ct]sv|pfw))?(\.(gz|zst|bz2|xz))?$",
+    r"(\.pt)?(\.trace)?(\.(jsonl?|ndjson|txt|log|out|err|[ct]sv|pfw|parquet))?(\.(gz|zst|bz2|xz))?$",
     re.IGNORECASE,
 )
 

@@ -113,7 +113,10 @@ class Plotter:
         usual = ["epoch"] if source == "epochs" else ["step", "epoch", "time"]
         for tried in [axis] if axis else usual:
             rows = fetch_rows(self._connection, _EXTENTS, [self._ids, source, name, AXES[tried]])
-            if axis or sum(row["placed"] - _MOSTLY * row["points"] for row in rows) >= 0:
+            have_it = sum(row["placed"] - _MOSTLY * row["points"] for row in rows) >= 0
+            # Values that all have one step or epoch would be drawn as an upright line.
+            curves = [row for row in rows if row["placed"] > 1]
+            if axis or (have_it and (not curves or any(r["first"] < r["last"] for r in curves))):
                 return tried, rows
         counts: Counter[LineKey] = Counter()
         for row in rows:

@@ -61,6 +61,7 @@ def advice_figure(candidates: Sequence[Row]) -> Figure:
 
 def _frontier(choices: list[Row], x_axis: Row, unit_s: float, y_title: str, height: int) -> Figure:
     """Whiskers reach from each choice's least to its greatest."""
+    named = {choice["label"] for choice in choices if choice["on_frontier"]}
 
     def trace(name: str, on_frontier: bool, mode: str, colour: str) -> Row:
         chosen = [choice for choice in choices if choice["on_frontier"] == on_frontier]
@@ -73,7 +74,11 @@ def _frontier(choices: list[Row], x_axis: Row, unit_s: float, y_title: str, heig
             "y": [choice["cost_usd"] for choice in chosen],
             "error_x": _whiskers(chosen, "duration_s", unit_s, colour),
             "error_y": _whiskers(chosen, "cost_usd", 1, colour),
-            "text": names,
+            # Layouts on the same machines lie close together, so only the best is named.
+            "text": [
+                name * (on_frontier or choice["label"] not in named)
+                for name, choice in zip(names, chosen, strict=True)
+            ],
             # Neighbours on the frontier take turns, so that their names do not run together.
             "textposition": [
                 "bottom center" if on_frontier and index % 2 == 0 else "top center"
