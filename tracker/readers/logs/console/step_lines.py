@@ -10,18 +10,15 @@ from tracker.readers.logs.console.endings import MESSAGE_CHARACTERS, TORCHRUN_FA
 from tracker.readers.logs.console.launch import Launch, Setup
 from tracker.readers.logs.console.layouts import Columns, FieldValues, Layouts, Statement
 from tracker.readers.logs.console.pairs import is_in_milliseconds
+from tracker.readers.logs.console.restarts import RECENT_LINES, first_restart
 from tracker.readers.logs.console.stamps import DAY_US, Kind, Stamps
 from tracker.readers.logs.console.statements import add_groups, groups_in, search, statement_in
 from tracker.readers.logs.console.step_timer import Reports, StepTimer
 from tracker.readers.logs.run import LogRun
 from tracker.readers.logs.values import seconds_in, whole_number
 
-# The step lines that are looked back on, to tell a rank that lags from a restart.
-RECENT_LINES = 1024
 # Ranks print a start line within this time of each other.
 SAME_START_US = 1800 * US_PER_S
-# No job is back in the queue and training again sooner.
-RESTART_US = 60 * US_PER_S
 
 
 class TimedBlock(NamedTuple):
@@ -289,57 +286,10 @@ class StepLines:
             begin = until
 
     def _first_restart(self, timed: TimedBlock, rows: Column) -> int | None:
-        """The first of these step lines that is a new launch's, though no start line said so."""
-        if not len(rows):
+        if not (timed.columns and len(rows)):
             return None
-        killed = self._first_after_kill(timed.at[rows])
-        back = self._first_step_back(timed, rows[:killed])
-        return killed if back is None else back
-
-    def _first_after_kill(self, at: Column) -> int | None:
-        import numpy as np
-
-        launch = self.launch
-        if launch.killed_at is None or launch.starts or not launch.reports:
-            return None
-        if not launch.killed_at or math.isnan(at[0]):
-            return 0
-        # It may finish a step after the signal, and Slurm may have killed something else.
-        waited = np.diff(at, prepend=launch.latest.get("at", np.nan))
-        (late,) = (at - launch.killed_at > RESTART_US).nonzero()
-        if len(late) and waited[late[0]] > RESTART_US:
-            return int(late[0])
-        launch.killed_at = None if len(late) else launch.killed_at
-        return None
-
-    def _first_step_back(self, timed: TimedBlock, rows: Column) -> int | None:
-        import numpy as np
-
-        assert timed.columns
-        launch = self.launch
-        known = len(launch.recent_steps)
-        steps = np.append(launch.recent_steps, timed.columns.counters["step"][rows])
-        (behind,) = (steps < np.maximum.accumulate(steps))[known:].nonzero()
-        if not len(behind):
-            return None
-        ranks = np.append(launch.recent_ranks, timed.block.ranks[rows])
-        for index in (behind + known).tolist():
-            recent = slice(max(index - RECENT_LINES, 0), index)
-            own = steps[recent][ranks[recent] == ranks[index]]
-            if len(own) and steps[index] < own.max() and not self._lags(own, steps[index]):
-                return int(index - known)
-        return None
-
-    def _lags(self, recent: Column, step: float) -> bool:
-        """Whether a line that counts back is from a rank that had yet to print this step."""
-        import numpy as np
-
-        printed = int((recent == step).sum())
-        voices = np.unique(recent, return_counts=True)[1].max()
-        if self.launch.starts and voices > 1:
-            # It would have printed its start lines again.
-            return printed > 0
-        return bool(0 < printed < voices)
+        steps = timed.columns.counters["step"][rows]
+        return first_restart(self.launch, steps, timed.block.ranks[rows], timed.at[rows])
 
     def _add_rows(self, timed: TimedBlock, begin: int, end: int, rows: Column) -> None:
         import numpy as np
