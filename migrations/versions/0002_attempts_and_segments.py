@@ -45,6 +45,9 @@ def upgrade() -> None:
     _add_attempts()
     _add_series()
     _describe_sources()
+    _create(
+        "span_sums", {"run_id": TEXT, "key": TEXT, "warnings": JSON}, ranks=INT, duration_s=REAL
+    )
     _add_pipeline_orders()
     _add_candidates()
 
@@ -165,9 +168,6 @@ def _describe_sources() -> None:
         from store.attempts join store.runs using (run_id)
         where sources.run_id = attempts.run_id and (outline ->> 'role') = 'log'
     """)
-    _create(
-        "span_sums", {"run_id": TEXT, "key": TEXT, "warnings": JSON}, ranks=INT, duration_s=REAL
-    )
     # It only spared the reading of unchanged files.
     op.drop_table("seen_files", schema="store")
 

@@ -20,7 +20,7 @@ from tracker.ingest.options import IngestOptions
 from tracker.ingest.run_files import RunFile
 from tracker.ingest.staging import StagedFile, StagingArea, in_batches, read_kept, stage_here
 from tracker.ingest.summary import IngestSummary, report
-from tracker.ingest.unchanged_spans import span_sums
+from tracker.ingest.unchanged_spans import spans_key
 from tracker.readers import Reading
 from tracker.records import RunRecord, SpanSums
 from tracker.store import Store, kept
@@ -67,9 +67,10 @@ class RunBuilder:
         if record.made_by == "ingest":
             built.found.params = _params_in_names(files, options.name_pattern)
         loaded = list(map(self._loaded, files))
-        built.span_sums = span_sums(self.store, built, loaded, self.edition)
-        if afresh or not built.span_sums.is_stored:
-            built.span_sums = SpanSums(built.span_sums.key)
+        key = spans_key(built, loaded, self.edition)
+        held = None if afresh else stored.span_sums(self.store, record.run_id, key)
+        built.span_sums = held or SpanSums(key)
+        if not held:
             loaded = list(map(self._with_spans, loaded))
         if readable := [file for file in loaded if file.reading]:
             assemble(built, readable, self._records_of(readable), options, self.area.folder)

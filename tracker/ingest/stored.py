@@ -9,7 +9,7 @@ from tracker.ingest.folders import folder_of, job_folders
 from tracker.ingest.options import IngestOptions
 from tracker.ingest.run_files import RunFile
 from tracker.ingest.staging import StagedFile
-from tracker.records import Row, RunRecord
+from tracker.records import Row, RunRecord, SpanSums
 from tracker.store import Store
 from tracker.store.connections import Connection, fetch_column
 from tracker.store.inserts import insert
@@ -135,6 +135,19 @@ def merged_into(store: Store, run_ids: list[str]) -> dict[str, str]:
 def deleted_at(store: Store) -> dict[str, int]:
     query = "select deleted_run_id as id, max(deleted_ns) as ns from store.deletions group by all"
     return {row["id"]: row["ns"] or 2**63 for row in _rows(store, query, {})}
+
+
+def span_sums(store: Store, run_id: str, key: str | None) -> SpanSums | None:
+    """The run's, if they were made of the inputs that have this key."""
+    query = (
+        "select ranks, duration_s, warnings from store.span_sums where run_id = $id and key = $key"
+    )
+    if not (key and (rows := _rows(store, query, {"id": run_id, "key": key}))):
+        return None
+    (row,) = rows
+    return SpanSums(
+        key, row["ranks"], row["duration_s"], json.loads(row["warnings"]), is_stored=True
+    )
 
 
 def runs_of_jobs(store: Store, job_ids: Iterable[str]) -> list[tuple[str, str]]:

@@ -1,30 +1,17 @@
 """A run whose log grows keeps its stored spans and their sums, if the spans have not changed."""
 
-import json
 from collections.abc import Sequence
 
 from tracker.ingest.matching import digest
 from tracker.ingest.run_files import RunFile
-from tracker.records import RunRecord, SpanSums, as_dicts
-from tracker.store import Store
+from tracker.records import RunRecord, as_dicts
 
 # The parameters that summing spans depends on.
 _PARAMS = ("pp_size", "vp_size", "world_size")
 
 
-def span_sums(store: Store, record: RunRecord, files: Sequence[RunFile], edition: str) -> SpanSums:
-    """The stored sums if they were made of the same inputs, else empty ones with the new key."""
-    if (key := _key(record, files, edition)) and store.exists():
-        query = (
-            "select ranks, duration_s, warnings from store.span_sums where run_id = ? and key = ?"
-        )
-        for ranks, duration_s, warnings in store.table(query, [record.run_id, key]).rows:
-            return SpanSums(key, ranks, duration_s, json.loads(warnings), is_stored=True)
-    return SpanSums(key)
-
-
-def _key(record: RunRecord, files: Sequence[RunFile], edition: str) -> str | None:
-    """None where a file gives spans that may change as it grows, with no key to tell."""
+def spans_key(record: RunRecord, files: Sequence[RunFile], edition: str) -> str | None:
+    """A digest of all that goes into the sums. None if a file's spans can change unnoticed."""
     readings = {file: file.reading for file in files if file.reading}
     others = [each for each in readings.values() if each.role != "trace"]
     spans = [
