@@ -139,6 +139,12 @@ def test_it_stops_after_the_steps_that_were_asked_for():
     assert machine.host_ns == (1000 + 4 * 35) * MS
 
 
+def test_a_negative_number_of_steps_is_refused():
+    machine = Machine("cpu")
+    with pytest.raises(UsageError, match="'steps' cannot be -1"):
+        PassRecorder(machine, Schedule(machine), None, first_step=1, steps=-1)
+
+
 def test_other_objects_are_refused():
     machine = Machine("cpu")
     with pytest.raises(UsageError, match="Cannot instrument a dict"):

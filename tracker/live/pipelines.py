@@ -79,6 +79,8 @@ class PassRecorder:
         first_step: int,
         steps: int | None = None,
     ) -> None:
+        if steps is not None and steps < 0:
+            raise UsageError(f"'steps' cannot be {steps}. Leave it out to record every step.")
         stages, optimizers = _stages_of(schedule), _optimizers_of(optimizer)
         device = stages[0].device
         self._clock = (
