@@ -124,30 +124,31 @@ def main() -> None:
     logging.getLogger("tracker").setLevel(logging.ERROR)
     series.SEGMENT_ROWS_AT_LEAST, segments.SMALL_AT_MOST, segments.FULL_ROWS = 500, 3, 5000
     reading.GROWING_BYTES = reading.LONG_BYTES = 2000
-    with tempfile.TemporaryDirectory() as scratch:
-        soak = Soak(Path(scratch))
-        soak.grow_a_log()
-        for work in soak.works:  # loads every module, which spares each victim the imports
-            work()
-        kills = finished = 0
-        deadlines: dict[int, float] = {}
-        while kills < options.kills or deadlines:
-            if len(deadlines) < options.at_once and kills < options.kills:
-                soak.grow_a_log()
-                lifetime_s = options.longest_s * random.random() ** 2
-                deadlines[fork(random.choice(soak.works))] = time.monotonic() + lifetime_s
-            time.sleep(0.01)
-            for pid in list(deadlines):
-                if time.monotonic() > deadlines[pid]:
-                    os.kill(pid, signal.SIGKILL)
-                ended, status = os.waitpid(pid, os.WNOHANG)
-                if ended:
-                    del deadlines[pid]
-                    if os.waitstatus_to_exitcode(status) == 1:
-                        sys.exit("A command failed though it was not killed.")
-                    kills, finished = kills + bool(status), finished + (not status)
-        soak.verify()
-        backups = soak.verify_backups()
+    soak = Soak(Path(tempfile.mkdtemp()))
+    print(f"Working in {soak.folder}, which is kept if anything fails.", flush=True)
+    soak.grow_a_log()
+    for work in soak.works:  # loads every module, which spares each victim the imports
+        work()
+    kills = finished = 0
+    deadlines: dict[int, float] = {}
+    while kills < options.kills or deadlines:
+        if len(deadlines) < options.at_once and kills < options.kills:
+            soak.grow_a_log()
+            lifetime_s = options.longest_s * random.random() ** 2
+            deadlines[fork(random.choice(soak.works))] = time.monotonic() + lifetime_s
+        time.sleep(0.01)
+        for pid in list(deadlines):
+            if time.monotonic() > deadlines[pid]:
+                os.kill(pid, signal.SIGKILL)
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                del deadlines[pid]
+                if os.waitstatus_to_exitcode(status) == 1:
+                    sys.exit("A command failed though it was not killed.")
+                kills, finished = kills + bool(status), finished + (not status)
+    soak.verify()
+    backups = soak.verify_backups()
+    shutil.rmtree(soak.folder)
     print(f"{kills} commands killed and {finished} finished; {backups} backups verified.")
     print("Nothing was lost or doubled.")
 

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import logging
-import os
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tracker.errors import TrackerError
-from tracker.sharing import make_folder
 from tracker.store.connections import Connection, fetch_column, open_for_writing, writable
+from tracker.store.drafts import database_draft
 from tracker.store.durable import move_into_place
 from tracker.store.layout import WarehousePaths
 from tracker.version import VERSION
@@ -45,22 +43,25 @@ def is_current(connection: Connection, layout: WarehousePaths) -> bool:
 
 @contextmanager
 def open_current(layout: WarehousePaths) -> Iterator[Connection]:
-    """The private database, made or upgraded if need be. The write lock must be held."""
-    if layout.database.exists():
-        _take_over_log(layout)
-        with open_for_writing(layout.database) as connection:
-            if is_current(connection, layout):
-                yield connection
-                return
-    elif layout.link.exists():
+    """The private database, made or upgraded if need be. The write lock must be held.
+
+    After an error or a crash it is as it was, not even upgraded.
+    """
+    if layout.link.exists() and not layout.database.exists():
         # Starting afresh would publish an empty warehouse over the only copy of the runs.
         raise TrackerError(
             f"{layout.database} is missing. Restore it from a backup, or copy "
             f"{layout.link.resolve()} to that name and make it writable."
         )
-    _migrate(layout)
-    with open_for_writing(layout.database) as connection:
-        yield connection
+    with database_draft(layout) as draft:
+        if draft.exists():
+            with _checkpointed(draft) as connection:
+                if is_current(connection, layout):
+                    yield connection
+                    return
+        _migrate(layout, draft)
+        with _checkpointed(draft) as connection:
+            yield connection
 
 
 @contextmanager
@@ -75,36 +76,26 @@ def alembic_config(database: Path) -> Iterator[Config]:
         yield config
 
 
-def _take_over_log(layout: WarehousePaths) -> None:
-    """DuckDB makes its log under the umask, so a colleague's killed write leaves one read-only."""
-    for left in layout.root.glob(f"{layout.database.name}.wal*"):
-        if not os.access(left, os.W_OK):
-            draft = make_folder(layout.staging) / f"{uuid.uuid4().hex}.wal"
-            move_into_place([(Path(shutil.copyfile(left, draft)), left)])
+@contextmanager
+def _checkpointed(database: Path) -> Iterator[Connection]:
+    with open_for_writing(database) as connection:
+        yield connection
+        # Closing does this too, but keeps quiet about a full disk.
+        connection.execute("checkpoint")
 
 
-def _migrate(layout: WarehousePaths) -> None:
-    """Works on a copy, so that a failure or a crash leaves the old database."""
+def _migrate(layout: WarehousePaths, draft: Path) -> None:
     from alembic import command
 
-    workshop = layout.staging / "migration"
-    shutil.rmtree(workshop, ignore_errors=True)
-    make_folder(workshop)
-    draft = workshop / layout.database.name
-    is_upgrade = layout.database.exists()
-    if is_upgrade:
+    if is_upgrade := draft.exists():
         backup = layout.backups / f"before-{revisions()[-1]}.duckdb"
-        move_into_place([(Path(shutil.copyfile(layout.database, draft)), backup)])
-        shutil.copyfile(backup, draft)
+        move_into_place([(Path(shutil.copyfile(draft, draft.with_name(backup.name))), backup)])
         log.info("Upgrading the warehouse. Its database is backed up as %s.", backup)
     try:
         with alembic_config(draft) as config:
             command.upgrade(config, "head")
     except Exception as error:
-        shutil.rmtree(workshop)
         raise TrackerError(
             f"The warehouse {layout.root} could not be {'upgraded' if is_upgrade else 'created'} "
             f"and is unchanged: {error}. Check the free space, and report this if it persists."
         ) from error
-    move_into_place([(draft, layout.database)])
-    shutil.rmtree(workshop)

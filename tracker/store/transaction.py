@@ -58,11 +58,14 @@ def transaction(layout: WarehousePaths, *, erasing: bool = False) -> Iterator[Co
         if erasing or is_sparse:
             _rewrite(layout)
         snapshots.publish(layout)
-    except (duckdb.OperationalError, duckdb.FatalException) as error:
+    except duckdb.Error as error:
+        is_damage = type(error) is duckdb.Error  # a bad checksum has no class of its own
+        if not (is_damage or isinstance(error, duckdb.OperationalError | duckdb.FatalException)):
+            raise
         raise TrackerError(
             f"Could not write to the warehouse {layout.root}: {str(error).rstrip('.!')}. Each run "
-            "is whole or absent. Check the free space and that no client has private.duckdb open, "
-            "then repeat the command. `tracker check` looks for damage."
+            "is whole or absent. Check the free space, then repeat the command. `tracker check` "
+            "looks for damage."
         ) from error
     layout.unpublished.unlink()
     parquet.remove(expired)
@@ -93,7 +96,7 @@ def _create(layout: WarehousePaths) -> None:
         with schema.open_current(layout) as connection:
             _bring_up_to_date(connection, layout)
             # Whichever folder it is copied to must point the views at itself.
-            connection.execute("update store.publication set root = ''; checkpoint")
+            connection.execute("update store.publication set root = ''")
         blank.copy_to_cache(layout)
 
 
