@@ -7,9 +7,10 @@ attempt it belongs to, and where it was abandoned, is one row in the database.
 from __future__ import annotations
 
 import itertools
-import random
+import os
+import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -52,12 +53,21 @@ COLUMNS: dict[str, dict[str, str]] = {
 SEGMENT_ROWS_AT_LEAST = 100_000
 ROW_GROUP_ROWS = 122_880
 
-_serial = itertools.count(random.getrandbits(21))
+_SERIAL_BITS = 21
 
 
 def new_id() -> int:
     """Ids rise with time, so that a segment's least and greatest rule most segments out."""
-    return time.time_ns() >> 21 << 21 | next(_serial) % 2**21
+    return time.time_ns() >> _SERIAL_BITS << _SERIAL_BITS | next(_serial()) % 2**_SERIAL_BITS
+
+
+@cache
+def _serial() -> Iterator[int]:
+    """It starts anywhere, also under a script's `random.seed`, to keep processes apart."""
+    return itertools.count(secrets.randbits(_SERIAL_BITS))
+
+
+os.register_at_fork(after_in_child=_serial.cache_clear)
 
 
 @dataclass

@@ -66,7 +66,7 @@ def test_a_log_that_a_killed_writer_left_is_replayed_once(warehouse, store, ask,
 def test_the_database_is_not_replaced_under_another_writer(warehouse, client, tmp_path):
     warehouse.ingest(epoch_log(tmp_path / "a.txt"))
     client("select 1")
-    with pytest.raises(TrackerError, match="Another program has .*private.duckdb open"):
+    with pytest.raises(TrackerError, match=r"Another program has .*private\.duckdb open"):
         warehouse.edit("a", name="renamed")
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tracker import series
+from tracker.errors import TrackerError
 from tracker.records import Row, Rows, RunRecord
 from tracker.store import Store, parquet, segments
 from tracker.store.compaction import compacted
@@ -156,6 +157,7 @@ def add_sums(connection: Connection, table: str, run_ids: list[str]) -> None:
 def _write_series(
     connection: Connection, layout: WarehousePaths, records: Sequence[RunRecord], summed: list[Row]
 ) -> None:
+    _require_distinct_ids(connection, records)
     by_table = defaultdict(list)
     for record in records:
         for each in record.series:
@@ -171,6 +173,20 @@ def _write_series(
         add_sums(connection, "step_sums", run_ids)
     if "device_samples" in by_table:
         add_sums(connection, "gpu_sums", run_ids)
+
+
+def _require_distinct_ids(connection: Connection, records: Sequence[RunRecord]) -> None:
+    """Two processes can draw the same id, once in millions. The runs would share their values."""
+    new = [each.series_id for record in records for each in record.series if not each.stored_rows]
+    query = """
+        select series_id from store.series where series_id in (select unnest(?::bigint[]))
+        group by series_id having count(distinct run_id) > 1
+    """
+    if new and fetch_rows(connection, query, [new]):
+        raise TrackerError(
+            "Two runs' values were given the same id by chance, so this write was undone. "
+            "Repeat the command."
+        )
 
 
 def _sum_metrics(connection: Connection, records: Sequence[RunRecord], summed: list[Row]) -> None:
