@@ -4,6 +4,7 @@ import argparse
 import itertools
 import os
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -85,6 +86,11 @@ def collect(folder: Path) -> Cost:
     return run(TRACKER, "--warehouse", folder.with_suffix(".warehouse"), "collect", config)
 
 
+def collect_anew(folder: Path) -> Cost:
+    shutil.rmtree(folder.with_suffix(".warehouse"), ignore_errors=True)
+    return collect(folder)
+
+
 def size_of(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
@@ -98,7 +104,8 @@ def growing_file(scratch: Path, kind: str, steps: int) -> Iterator[Result]:
     def passes(label: str, count: int, added: int) -> tuple[Cost, Cost, float]:
         (folder := scratch / f"{kind}-{label}").mkdir()
         write(folder / name, range(1, count + 1))
-        first, kept = collect(folder), size_of(folder.with_suffix(".warehouse") / "sources")
+        first = median(lambda: collect_anew(folder))
+        kept = size_of(folder.with_suffix(".warehouse") / "sources")
         ends = iter(range(count + 1, count + 9 * added, added))
 
         def grow() -> Cost:
@@ -114,9 +121,10 @@ def growing_file(scratch: Path, kind: str, steps: int) -> Iterator[Result]:
     path = scratch / f"{kind}-long" / name
     # The baselines read the file after it has grown by 3%.
     if kind == "Megatron":
+        loop = median(lambda: run(sys.executable, "-c", SPLIT_LINES, path))
         yield (
             "Ingest a Megatron log ÷ a loop that splits it",
-            first.cpu_s / run(sys.executable, "-c", SPLIT_LINES, path).cpu_s * 1.03,
+            first.cpu_s / loop.cpu_s * 1.03,
             "3, aiming for 1",
         )
     elif TRAINING_PYTHON.exists():
