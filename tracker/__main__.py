@@ -1,7 +1,10 @@
+import gc
 import sys
 
 
 def main() -> None:
+    # Imports and rows make many objects that are no garbage, and the default looks every 700.
+    gc.set_threshold(50_000)
     try:
         from tracker import cli
 

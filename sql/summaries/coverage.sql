@@ -56,10 +56,12 @@ slices as (
         lead(at_ns) over () as next_ns,
         max(latest_bound) over so_far as opening,
         max(if(counts_as = 'compute', end_ns, null)) over so_far as compute_ns,
-        max(if(counts_as = 'communication', end_ns, null)) over so_far as communication_ns,
-        max(if(counts_as = 'copy', end_ns, null)) over so_far as copy_ns,
-        max(if(counts_as = 'io', end_ns, null)) over so_far as io_ns,
-        max(if(is_loading, end_ns, null)) over so_far as loading_ns
+        -- These windows are most of the cost, so the planner is told which it can drop.
+        if($has_transfers, max(if(counts_as = 'communication', end_ns, null)) over so_far, null)
+            as communication_ns,
+        if($has_copies, max(if(counts_as = 'copy', end_ns, null)) over so_far, null) as copy_ns,
+        if($has_io, max(if(counts_as = 'io', end_ns, null)) over so_far, null) as io_ns,
+        if($has_loader, max(if(is_loading, end_ns, null)) over so_far, null) as loading_ns
     from (from work union all by name from bounds order by at_ns)
     window so_far as (rows unbounded preceding)
 ),

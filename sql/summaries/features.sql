@@ -9,6 +9,8 @@ select
     coalesce(bool_or(kind is null and category = 'clock restart'), false) as clock_restarts,
     coalesce(bool_or(phase = 'backward'), false) as has_passes,
     coalesce(bool_or(kind = 'communication'), false) as has_transfers,
+    coalesce(bool_or(kind = 'copy'), false) as has_copies,
+    coalesce(bool_or(kind = 'io'), false) as has_io,
     coalesce(bool_or(category in ('kernel', 'Kernel')), false) as has_kernels,
     coalesce(bool_or(loads_data(kind, name)), false) as has_loader,
     coalesce(if(has_device_work, bool_or(is_work and process = ''), true), false) as work_nests,

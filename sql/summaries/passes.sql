@@ -1,5 +1,17 @@
 -- One row per span of a pipeline's passes, exchange and optimizer, in the steps $steps.
-with placed as (
+with chosen as (
+    select *, greatest(max(end_ns - start_ns) over (), 1) as slot_ns
+    from windows
+    where step in (select unnest($steps))
+),
+
+-- Joining by time sorts its rows, so most are first ruled out by their slot of time.
+slots as (
+    select unnest([start_ns, end_ns]) // slot_ns as slot
+    from chosen
+),
+
+placed as (
     select
         rank,
         step,
@@ -11,18 +23,19 @@ with placed as (
         duration_ns
     from events
     join ranks using (rank)
-    where kind = 'compute' and events.phase in ('forward', 'loss', 'backward', 'weight')
+    where (
+        kind = 'compute' and events.phase in ('forward', 'loss', 'backward', 'weight')
         or kind <> 'wait' and events.phase in ('sync', 'optimizer')
-),
-
-chosen as (
-    from windows
-    where step in (select unnest($steps))
+    ) and (
+        step in (select unnest($steps))
+        or step is null
+        and (events.start_ns - zero_ns) // (select max(slot_ns) from chosen) in (from slots)
+    )
 ),
 
 stepped as (
     from placed
-    where step in (select unnest($steps))
+    where step is not null
     union all
     select p.* replace (w.step as step)
     from placed as p

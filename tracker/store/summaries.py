@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,9 @@ MEMORY_LIMIT = "500MB"
 THREADS = min(os.cpu_count() or 1, 4)
 # On less, a second thread costs more than it saves.
 BYTES_PER_THREAD = 2**18
-FEW_ROWS = 20_000
+FEW_ROWS = 5_000
+
+_COVERAGE_FLAGS = ("has_device_work", "has_transfers", "has_copies", "has_io", "has_loader")
 
 UNKNOWN_WORK = (
     "No rule knows which of its spans are compute, so utilisation and bubbles are left empty. "
@@ -62,13 +65,13 @@ class _Summary(SpanDatabase):
         self.make("ranks")
         self.make("step_bounds", f"windows_from_{features['steps_from']}")
         self.make("windows")
-        self._sweep(features)
-        for table in ("rank_sums", "rank_steps", "steps", "lanes", "operations", "collectives"):
-            self.make(table)
-            self.record.add(table, self._stored_rows(table))
-        self._report_ranks()
-        if features["has_passes"]:
-            summarise_pipeline(self.connection, self.record)
+        # The replay is Python, which would leave the other cores idle.
+        with self._sweeping(features):
+            self._store("lanes", "collectives")
+            self._report_ranks()
+            if features["has_passes"]:
+                summarise_pipeline(self.connection, self.record)
+        self._store("rank_sums", "rank_steps", "steps", "operations")
 
     def _correct(self) -> Row:
         """Make each correction that the files need, and return the run's features."""
@@ -115,6 +118,8 @@ class _Summary(SpanDatabase):
 
     def _find_stages(self) -> None:
         """Fill in the stages that no reader gave."""
+        if not self.rows("from periods left join rank_facts using (rank) where stage is null"):
+            return
         world_size = _count(self.record.facts.params.get("world_size"))
         self.make("rank_stages", values={"world_size": world_size})
         self.connection.execute(
@@ -150,7 +155,9 @@ class _Summary(SpanDatabase):
         holds_ranks = all(isinstance(file, TraceFile) and file.origin.ranks for file in self.files)
         return holds_ranks and len(set(self.recordings())) == 1
 
-    def _sweep(self, features: Row) -> None:
+    @contextmanager
+    def _sweeping(self, features: Row) -> Iterator[None]:
+        """Fill `coverage` and `self_times` while the block runs."""
         sums = ("work", "overlap", "compute", "communication", "copy", "io", "data_wait")
         columns = ", ".join(f"{name}_ns bigint" for name in sums)
         self.connection.execute(
@@ -158,17 +165,22 @@ class _Summary(SpanDatabase):
             "create table self_times (operation ubigint, self_ns bigint)"
         )
         nests = features["work_nests"] and self.record.facts.origin != "simulated"
+        flags = {name: features[name] for name in _COVERAGE_FLAGS}
 
         def sweep(ranks: list[Row]) -> None:
             bounds = {"first_rank": ranks[0]["rank"], "last_rank": ranks[-1]["rank"]}
-            flags = {name: features[name] for name in ("has_loader", "has_device_work")}
             with self.reading_only(sorted({n for rank in ranks for n in rank["files"]})) as cursor:
                 cursor.execute(f"insert into coverage by name\n{sql('coverage')}", bounds | flags)
                 if nests:
                     cursor.execute(f"insert into self_times\n{sql('self_times')}", bounds)
 
-        with ThreadPoolExecutor(THREADS) as pool:
-            list(pool.map(sweep, filter(None, list(self._rank_batches()))))
+        pool = ThreadPoolExecutor(THREADS)
+        try:
+            sweeps = pool.map(sweep, filter(None, list(self._rank_batches())))
+            yield
+            list(sweeps)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _rank_batches(self) -> Iterator[list[Row]]:
         batch: list[Row] = []
@@ -180,6 +192,11 @@ class _Summary(SpanDatabase):
             batch.append(rank)
             held += rank["spans"]
         yield batch
+
+    def _store(self, *tables: str) -> None:
+        for table in tables:
+            self.make(table)
+            self.record.add(table, self._stored_rows(table))
 
     def _stored_rows(self, table: str) -> Rows:
         """Importing Arrow takes longer than passing a few rows through Python."""
