@@ -22,7 +22,8 @@ _added: list[Reader] = []
 def all_readers() -> list[Reader]:
     """Every reader, in the order in which they are asked."""
     found = pkgutil.walk_packages(__path__, f"{__name__}.")
-    modules = [importlib.import_module(module.name) for module in found]
+    # Those named with an underscore are slow to import, and are left until they are needed.
+    modules = [importlib.import_module(each.name) for each in found if "._" not in each.name]
     built_in = [module.READER for module in modules if hasattr(module, "READER")]
     _added[:] = filter(None, map(_load, entry_points(group=ENTRY_POINT_GROUP)))
     return sorted(_added + built_in, key=lambda reader: -reader.priority)

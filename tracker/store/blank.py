@@ -1,7 +1,6 @@
 """A cached empty database. Migrating one from nothing takes longer than most ingests."""
 
 import contextlib
-import os
 import shutil
 import uuid
 from pathlib import Path
@@ -13,6 +12,7 @@ from tracker.store import schema
 from tracker.store.durable import move_into_place
 from tracker.store.layout import WarehousePaths
 from tracker.store.snapshots import Publication, checksum
+from tracker.user_cache import cache_folder
 
 
 def copy_from_cache(layout: WarehousePaths) -> bool:
@@ -36,10 +36,8 @@ def copy_to_cache(layout: WarehousePaths) -> None:
 
 
 def _cached(layout: WarehousePaths) -> Path:
-    # Path.home() raises RuntimeError for a user who has none.
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "training-tracker"
     code = checksum([*schema.MIGRATIONS.glob("versions/*.py"), *Path(__file__).parent.glob("*.py")])
-    return folder / f"{Publication.due(layout).edition} {duckdb.__version__} {code}.duckdb"
+    return cache_folder() / f"{Publication.due(layout).edition} {duckdb.__version__} {code}.duckdb"
 
 
 def _copy(source: Path, scratch: Path, target: Path) -> None:

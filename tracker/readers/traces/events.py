@@ -26,6 +26,8 @@ from tracker.records import NS_PER_S, Facts
 # Ahead of the readers of text, which are slow to turn down one long line of JSON.
 PRIORITY = 11
 PIECES_AT_ONCE = 2
+# From this size, a job's few files repay the loading of numba and Arrow.
+LARGE_BYTES = 16 * 2**20
 # A time past this, in 1998, counts from 1970: no machine has been up for so long.
 EPOCH_TIMES_FROM_NS = 9 * 10**17
 
@@ -190,19 +192,25 @@ def _converted_pieces(
     """Cutting stays only a little ahead of converting, so pieces do not fill the disk."""
     with ThreadPoolExecutor(PIECES_AT_ONCE) as pool:
         pending: deque[Future[tuple[Path, Counter[str]]]] = deque()
+        is_large = False
         for piece in split:
-            pending.append(pool.submit(_convert, piece, expressions))
+            is_large |= piece.path.stat().st_size >= LARGE_BYTES
+            pending.append(pool.submit(_convert, piece, expressions, is_large))
             if len(pending) > PIECES_AT_ONCE:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
 
 
-def _convert(piece: Piece, expressions: Mapping[str, str]) -> tuple[Path, Counter[str]]:
+def _convert(
+    piece: Piece, expressions: Mapping[str, str], is_large: bool
+) -> tuple[Path, Counter[str]]:
     def to_parquet(readable: Piece) -> Path:
         return write_parquet(event_sql.spans_of_piece(readable, expressions), piece.path.parent)
 
     try:
         if not piece.is_tail:
+            if is_large and (path := _by_templates(piece, expressions)):
+                return path, Counter()
             try:
                 return to_parquet(piece), Counter()
             except duckdb.InvalidInputException as error:
@@ -217,6 +225,12 @@ def _convert(piece: Piece, expressions: Mapping[str, str]) -> tuple[Path, Counte
         raise BadFileError(f"Its events cannot be read: {cause}. Record it again.") from error
     finally:
         piece.path.unlink()
+
+
+def _by_templates(piece: Piece, expressions: Mapping[str, str]) -> Path | None:
+    from tracker.readers.traces._templates import convert
+
+    return convert(piece, expressions)
 
 
 def count_spans(paths: list[Path]) -> list[EventCount]:
