@@ -3,12 +3,12 @@
 Importing numba and reading its own cache takes as long as scanning half a gigabyte of traces.
 """
 
-import ctypes
 import hashlib
 import importlib
 import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import llvmlite
 from llvmlite import binding as llvm
@@ -21,8 +21,8 @@ _SYMBOL = "entry"
 _DIGEST_BYTES = 32
 
 
-def load(module: str, sources: Iterable[Path], arguments: int) -> Callable[..., int] | None:
-    """The module's `entry`: a `numba.cfunc` of integers and addresses, which needs no runtime.
+def load(module: str, sources: Iterable[Path], prototype: Any) -> Callable[..., int] | None:
+    """The module's `entry`: a `numba.cfunc` with this ctypes prototype, which needs no runtime.
 
     None if the code cannot be kept or run here, since compiling it each time would not pay.
     """
@@ -42,9 +42,8 @@ def load(module: str, sources: Iterable[Path], arguments: int) -> Callable[..., 
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arguments)
     function = prototype(engine.get_function_address(_SYMBOL))
-    function.engine = engine  # type: ignore[attr-defined]  # it owns the code
+    function.engine = engine  # it owns the code
     return function
 
 

@@ -1,7 +1,7 @@
-"""Split a piece's events into what varies among them and a template of all the rest."""
+"""Split a trace's events into what varies among them and a template of all the rest."""
 
-import mmap
-from collections.abc import Callable
+import ctypes
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from threading import Lock
@@ -11,16 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker import machine_code
-from tracker.readers.traces.pieces import Piece
 from tracker.readers.traces.rules import ARGUMENTS_USED
 
 Bytes: TypeAlias = NDArray[np.uint8]
 Ints: TypeAlias = NDArray[np.int64]
 
+# A scan holds about half of its text in memory, and becomes one span file.
+SCAN_BYTES = 64 * 2**20
+# When this much text waits, the loops have met something that they do not take.
+WAITING_BYTES_AT_MOST = 8 * 2**20
+TEMPLATES_AT_MOST = 2**16
+
 NONE = -1
 # What a template holds in place of a lifted `id`. Times become 0, and arguments {}.
 LIFTED_ID = '"#lifted#"'
-TEMPLATES_AT_MOST = 2**16
 KEY_BYTES = 64
 
 # By length and first byte, so a few other keys keep their arguments in the template too.
@@ -34,6 +38,8 @@ _loading = Lock()
 class Scan(NamedTuple):
     """The compiled loops are given these arrays' addresses, in this order."""
 
+    # How many events and templates there are.
+    counts: Ints
     # By event. A time that was not lifted is 0, and such an id is NONE.
     template: NDArray[np.int32]
     start_ns: Ints
@@ -50,38 +56,51 @@ class Scan(NamedTuple):
     slots: NDArray[np.int32]
     kept_keys: Bytes
 
-
-def scanned(piece: Piece) -> Scan | None:
-    """None if the piece is unsound, or its events are too unlike each other."""
-    with _loading:
-        if not (loops := _loops()):
-            return None
-    with piece.path.open("rb") as file:
-        text = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
-    text[-1] = 0  # in place of the piece's own bracket or space
-    out = _room_for(len(text))
-    room, addresses = len(out.template), np.array([array.ctypes.data for array in out])
-    events = loops(text.ctypes.data, len(text), piece.has_commas, room, addresses.ctypes.data)
-    if events == NONE:
-        return None
-    templates = out.template[:events].max() + 1
-    return out._replace(
-        template=out.template[:events],
-        start_ns=out.start_ns[:events],
-        duration_ns=out.duration_ns[:events],
-        id=out.id[:events],
-        args_at=out.args_at[: events + 1],
-        templates=out.templates[: out.templates_at[templates] * 8],
-        templates_at=out.templates_at[:templates],
-    )
+    def template_list(self) -> bytes:
+        text = self.templates[: self.templates_at[self.counts[1]] * 8].tobytes()
+        return b"[" + text.rstrip(b", ") + b"]"
 
 
-def _room_for(text_bytes: int) -> Scan:
-    """Enough for any text of this length. Only the pages that get written take memory."""
-    events = text_bytes // 32 + 1  # the loops give up on more
+class Scanner:
+    """Scans events up to the list's end, one that is broken, or one template too many."""
+
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks = blocks
+        self._waiting = b""
+
+    def __iter__(self) -> Iterator[Scan]:
+        with _loading:
+            if not (loops := _loops()):
+                return
+        scan, scanned_bytes = _empty_scan(), 0
+        for block in self._blocks:
+            self._waiting += block
+            if len(self._waiting) > WAITING_BYTES_AT_MOST:
+                break
+            addresses = np.array([array.ctypes.data for array in scan])
+            # The loops rely on the NUL that Python puts after any bytes.
+            taken = loops(self._waiting, len(scan.template), addresses.ctypes)
+            self._waiting, scanned_bytes = self._waiting[taken:], scanned_bytes + taken
+            if scanned_bytes >= SCAN_BYTES:
+                yield scan
+                scan, scanned_bytes = _empty_scan(), 0
+        if scanned_bytes:
+            yield scan
+
+    @property
+    def rest(self) -> bytes:
+        """What is left of the blocks that it took."""
+        return self._waiting.lstrip(b", \t\r\n")
+
+
+def _empty_scan() -> Scan:
+    """With room for any text that it may be given. Only the pages that get written take memory."""
+    text_bytes = SCAN_BYTES + WAITING_BYTES_AT_MOST + 1
+    events = text_bytes // 32  # the loops stop at this many
     # A template outgrows its event by at most a stand-in, a comma and padding.
     words = np.empty((text_bytes + (len(LIFTED_ID) + 8) * TEMPLATES_AT_MOST) // 8 + 1, np.int64)
     return Scan(
+        counts=np.zeros(2, np.int64),
         template=np.empty(events, np.int32),
         start_ns=np.empty(events, np.int64),
         duration_ns=np.empty(events, np.int64),
@@ -99,4 +118,5 @@ def _room_for(text_bytes: int) -> Scan:
 @cache
 def _loops() -> Callable[..., int] | None:
     sources = [Path(__file__), Path(__file__).with_name("_scan_loops.py")]
-    return machine_code.load(f"{__name__}_loops", sources, arguments=5)
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_int64, ctypes.c_void_p)
+    return machine_code.load(f"{__name__}_loops", sources, prototype)

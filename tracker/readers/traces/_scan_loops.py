@@ -19,48 +19,42 @@ from tracker.readers.traces._scan import (
 )
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
-_inner = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)  # type: ignore[call-overload]
-
-# A longer event is left to DuckDB, which has the limit.
-EVENT_BYTES = 2**20
+_INNER_OPTIONS = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_inner = njit(**_OPTIONS | _INNER_OPTIONS)
 
 _QUOTE, _BACKSLASH, _COLON, _COMMA, _POINT, _MINUS, _PLUS, _ZERO, _E = b'"\\:,.-+0e'
-_BRACE, _END_BRACE, _BRACKET, _END_BRACKET = b"{}[]"
-_TS, _DUR, _ID, _ARGS = (int.from_bytes(key, "big") for key in (b"ts", b"dur", b"id", b"args"))
-_TRUE, _NULL, _FALSE = (int.from_bytes(word, "big") for word in (b"true", b"null", b"false"))
+_BRACE, _END_BRACE, _BRACKET, _END_BRACKET, _SPACE = b"{}[] "
+_PH, _TS, _DUR, _ID, _ARGS = map(int.from_bytes, (b"ph", b"ts", b"dur", b"id", b"args"))
+_TRUE, _NULL, _FALSE = map(int.from_bytes, (b"true", b"null", b"false"))
 _LIFTED_ID = np.frombuffer(LIFTED_ID.encode(), np.uint8)
 _WANTS_KEY, _WANTS_COLON, _WANTS_VALUE, _WANTS_COMMA = range(4)
 
 
 @_inner
-def _scan(text: Bytes, length: int, has_commas: int, room: int, out: Scan) -> int:
-    """The number of events, or NONE."""
-    events = templates = 0
-    at = _after_spaces(text, 1)
-    while text[at] == _BRACE and events < room and templates < TEMPLATES_AT_MOST:
-        first = out.templates_at[templates]
-        at, end = _split_event(text, at, out, events, first * 8)
-        if at == NONE:
+def _scan(text: Bytes, room: int, out: Scan) -> int:
+    """Add the whole events that the text starts with. Returns where the last one ends."""
+    events, templates = out.counts[0], out.counts[1]
+    at = 0
+    while events < room and templates < TEMPLATES_AT_MOST:
+        start, first = _after_separators(text, at), out.templates_at[templates]
+        if text[start] != _BRACE:
+            break
+        after, end = _split_event(text, start, out, events, first * 8)
+        if after == NONE:
             break
         out.templates[end] = _COMMA
         last = end // 8 + 1
         for padding in range(end + 1, last * 8):
-            out.templates[padding] = 32
+            out.templates[padding] = _SPACE
         slot = _slot_of(first, last, out)
         if out.slots[slot] == NONE:
             out.slots[slot] = templates
             templates += 1
             out.templates_at[templates] = last
         out.template[events] = out.slots[slot]
-        events += 1
-        at = _after_spaces(text, at)
-        if at == length - 1:
-            return events
-        if has_commas:
-            if text[at] != _COMMA:
-                break
-            at = _after_spaces(text, at + 1)
-    return NONE
+        events, at = events + 1, after
+    out.counts[0], out.counts[1] = events, templates
+    return at
 
 
 @_inner
@@ -85,13 +79,11 @@ def _slot_of(first: int, last: int, out: Scan) -> int:
 
 
 @_inner
-def _split_event(
-    text: Bytes, at: int, out: Scan, event: int, end: int
-) -> tuple[int, int]:
+def _split_event(text: Bytes, at: int, out: Scan, event: int, end: int) -> tuple[int, int]:
     """Write the event's template from `end`. Returns where the event and the template end."""
     out.start_ns[event], out.duration_ns[event], out.id[event] = 0, 0, NONE
     out.args_at[event + 1] = out.args_at[event]
-    start, depth, key, seen = at, 0, 0, 0
+    depth, key, seen, has_type = 0, 0, 0, False
     while True:
         byte = text[at]
         if byte == _QUOTE:
@@ -107,7 +99,7 @@ def _split_event(
             member = (key == _TS) + 2 * (key == _DUR) + 4 * (key == _ID) + 8 * (key == _ARGS)
             if key == NONE or seen & member:  # it may be given twice
                 return NONE, NONE
-            seen |= member
+            seen, has_type = seen | member, has_type or key == _PH
             at = _after_spaces(text, at)
             if member:
                 at, end = _lift(text, at, key, out, event, end)
@@ -116,7 +108,7 @@ def _split_event(
         elif byte in (_END_BRACE, _END_BRACKET):
             depth -= 1
             if depth == 0:
-                return (at, end) if at - start < EVENT_BYTES else (NONE, NONE)
+                return (at, end) if has_type else (NONE, NONE)
         elif byte == _COMMA:
             at = _after_spaces(text, at)
         elif byte == 0:
@@ -124,9 +116,7 @@ def _split_event(
 
 
 @_inner
-def _lift(
-    text: Bytes, at: int, key: int, out: Scan, event: int, end: int
-) -> tuple[int, int]:
+def _lift(text: Bytes, at: int, key: int, out: Scan, event: int, end: int) -> tuple[int, int]:
     """Move a plain value to its column, and put its stand-in into the template."""
     if key == _ARGS:
         after, args_end = _copy_object(text, at, out, out.args_at[event])
@@ -271,6 +261,13 @@ def _after_spaces(text: Bytes, at: int) -> int:
 
 
 @_inner
+def _after_separators(text: Bytes, at: int) -> int:
+    while text[at] in (_COMMA, 32, 10, 13, 9):
+        at += 1
+    return at
+
+
+@_inner
 def _after_digits(text: Bytes, at: int) -> int:
     while _is_digit(text[at]):
         at += 1
@@ -283,9 +280,11 @@ def _is_digit(byte: int) -> bool:
 
 
 _U8, _I32, _I64 = map(types.CPointer, (types.uint8, types.int32, types.int64))
-_SCAN = types.NamedTuple((_I32, _I64, _I64, _I64, _U8, _I32, _U8, _I64, _I32, _I32, _U8), Scan)
+_SCAN = types.NamedTuple(
+    (_I64, _I32, _I64, _I64, _I64, _U8, _I32, _U8, _I64, _I32, _I32, _U8), Scan
+)
 
 
-@cfunc(types.int64(_U8, types.int64, types.int64, types.int64, types.CPointer(_SCAN)), **_OPTIONS)
-def entry(text: Bytes, length: int, has_commas: int, room: int, out: list[Scan]) -> int:
-    return _scan(text, length, has_commas, room, out[0])
+@cfunc(types.int64(_U8, types.int64, types.CPointer(_SCAN)), **_OPTIONS)
+def entry(text: Bytes, room: int, out: list[Scan]) -> int:
+    return _scan(text, room, out[0])

@@ -2,32 +2,26 @@
 
 import re
 import uuid
-from collections import Counter, deque
-from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-
-import duckdb
 
 from tracker.bulk import TraceFile, TraceOrigin
 from tracker.errors import BadFileError
 from tracker.readers.reading import Reading
-from tracker.readers.source import SourceFile, too_deep
+from tracker.readers.source import SourceFile
 from tracker.readers.traces import event_sql, processes, xla
+from tracker.readers.traces.converting import converted
 from tracker.readers.traces.engine import cursor, rewritten, write_parquet
 from tracker.readers.traces.event_sql import EventCount
 from tracker.readers.traces.passes import with_passes
-from tracker.readers.traces.pieces import Envelope, Piece, SplitTrace
-from tracker.readers.traces.repair import repair
+from tracker.readers.traces.pieces import Envelope
 from tracker.readers.traces.rules import classifying_sql
 from tracker.records import NS_PER_S, Facts
 
 # Ahead of the readers of text, which are slow to turn down one long line of JSON.
 PRIORITY = 11
-PIECES_AT_ONCE = 2
-# From this size, a job's few files repay the loading of numba and Arrow.
-LARGE_BYTES = 16 * 2**20
 # A time past this, in 1998, counts from 1970: no machine has been up for so long.
 EPOCH_TIMES_FROM_NS = 9 * 10**17
 
@@ -120,12 +114,8 @@ def rank_in_name(source: SourceFile) -> int | None:
 
 def read_trace(source: SourceFile, trace_format: str) -> Trace:
     expressions = classifying_sql(source.settings, trace_format)
-    split = SplitTrace(source)
-    paths, faults = [], Counter[str]()
-    for path, piece_faults in _converted_pieces(split, expressions):
-        paths.append(path)
-        faults += piece_faults
-    faults["lost"] -= split.envelope.ends_mid_event and faults["lost"] > 0  # reported as a cut
+    paths, faults, envelope = converted(source, expressions)
+    faults["lost"] -= envelope.ends_mid_event and faults["lost"] > 0  # reported as a cut
     counts = count_spans(paths)
     if _zero_is_no_time(counts):
         faults["timeless"] = sum(count.at_zero for count in counts)
@@ -143,7 +133,7 @@ def read_trace(source: SourceFile, trace_format: str) -> Trace:
             f"None of its spans could be read: {unread:,} had broken JSON or no usable times. "
             "Each needs `ts` and `dur`, in microseconds."
         )
-    trace = Trace(paths, spans, _warnings(faults), split.envelope)
+    trace = Trace(paths, spans, _warnings(faults), envelope)
     if _may_hold_ranks(spans, trace_format) or trace_format == "chrome":
         _find_ranks(trace, trace_format, expressions)
     if any(count.labels for count in spans):
@@ -184,53 +174,6 @@ def _find_ranks(trace: Trace, trace_format: str, expressions: Mapping[str, str])
     if ranks:
         trace.paths = processes.with_ranks(trace.paths, ranks)
         trace.ranks = tuple(sorted(set(ranks.values())))
-
-
-def _converted_pieces(
-    split: SplitTrace, expressions: Mapping[str, str]
-) -> Iterator[tuple[Path, Counter[str]]]:
-    """Cutting stays only a little ahead of converting, so pieces do not fill the disk."""
-    with ThreadPoolExecutor(PIECES_AT_ONCE) as pool:
-        pending: deque[Future[tuple[Path, Counter[str]]]] = deque()
-        is_large = False
-        for piece in split:
-            is_large |= piece.path.stat().st_size >= LARGE_BYTES
-            pending.append(pool.submit(_convert, piece, expressions, is_large))
-            if len(pending) > PIECES_AT_ONCE:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
-
-
-def _convert(
-    piece: Piece, expressions: Mapping[str, str], is_large: bool
-) -> tuple[Path, Counter[str]]:
-    def to_parquet(readable: Piece) -> Path:
-        return write_parquet(event_sql.spans_of_piece(readable, expressions), piece.path.parent)
-
-    try:
-        if not piece.is_tail:
-            if is_large and (path := _by_templates(piece, expressions)):
-                return path, Counter()
-            try:
-                return to_parquet(piece), Counter()
-            except duckdb.InvalidInputException as error:
-                if event_sql.TOO_DEEP in str(error):
-                    raise
-        faults = repair(piece)
-        return to_parquet(replace(piece, has_commas=True)), faults
-    except duckdb.InvalidInputException as error:
-        if event_sql.TOO_DEEP in str(error):
-            raise too_deep() from None
-        cause = "an event is over 16 MiB" if "maximum_object_size" in str(error) else "bad JSON"
-        raise BadFileError(f"Its events cannot be read: {cause}. Record it again.") from error
-    finally:
-        piece.path.unlink()
-
-
-def _by_templates(piece: Piece, expressions: Mapping[str, str]) -> Path | None:
-    from tracker.readers.traces._templates import convert
-
-    return convert(piece, expressions)
 
 
 def count_spans(paths: list[Path]) -> list[EventCount]:

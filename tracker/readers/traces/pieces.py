@@ -41,6 +41,10 @@ class Piece:
     # The stretch after the last whole event, which is known to need repair.
     is_tail: bool = False
 
+    @property
+    def is_empty(self) -> bool:
+        return self.path.stat().st_size == len("[]")
+
 
 @dataclass
 class Envelope:
@@ -64,7 +68,7 @@ class Envelope:
 
 
 class SplitTrace:
-    """Iterate for the pieces. After that, `envelope` is complete."""
+    """After the last piece, `envelope` is complete."""
 
     def __init__(self, source: SourceFile) -> None:
         self._source = source
@@ -72,13 +76,17 @@ class SplitTrace:
         self._is_bare = True
         self.envelope = Envelope()
 
-    def __iter__(self) -> Iterator[Piece]:
+    def from_first_event(self) -> Iterator[bytes]:
         blocks = self._blocks()
         first = self._skip_header(blocks)
         self._has_commas = not _WITHOUT_COMMAS.search(first, 0, _REACH_BYTES)
+        return itertools.chain([first], blocks)
+
+    def pieces(self, blocks: Iterator[bytes]) -> Iterator[Piece]:
+        """`blocks` are the file's from any event on."""
         file = self._start_piece()
         try:
-            for block in itertools.chain([first], blocks):
+            for block in blocks:
                 if file.tell() >= PIECE_BYTES and (end := _end_of_last_event(block)):
                     rest = block[end:].lstrip(b" \t\r\n,")
                     if rest:
