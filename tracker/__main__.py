@@ -14,6 +14,8 @@ def main() -> None:
             f"Error: The package {error.name} is not installed. With `pip install --no-deps`, only "
             "logging from a script works. Run commands where Tracker has its dependencies."
         )
+    finally:
+        gc.freeze()  # else exiting looks through them all several times
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def load(module: str, sources: Iterable[Path], prototype: Any) -> Callable[..., 
     try:
         llvm.check_jit_execution()
         code = _kept(cache_folder() / f"{edition.hexdigest()[:32]}.code", module, machine)
-    except (OSError, RuntimeError):
+    except Exception:  # also whatever numba raises under settings like NUMBA_DISABLE_JIT
         log.debug("%s cannot be compiled", module, exc_info=True)
         return None
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
@@ -53,7 +53,7 @@ def _kept(path: Path, module: str, machine: llvm.TargetMachine) -> bytes:
     digest, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
     if hashlib.sha256(code).digest() != digest:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb") as file:
+        with path.open("wb") as file:  # first, so as not to compile what cannot be kept
             code = _compiled(module, machine)
             file.write(hashlib.sha256(code).digest() + code)
     return code
@@ -64,4 +64,8 @@ def _compiled(module: str, machine: llvm.TargetMachine) -> bytes:
     entry = importlib.import_module(module).entry
     program = llvm.parse_assembly(entry.inspect_llvm())
     program.get_function(entry.native_name).name = _SYMBOL
+    # Loading code that calls into numba or Python would end the process.
+    outside = [each.name for each in program.functions if each.is_declaration]
+    if calls := [name for name in outside if not name.startswith("llvm.")]:
+        raise RuntimeError(f"It calls {calls}")
     return bytes(machine.emit_object(program))
