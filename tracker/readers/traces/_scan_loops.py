@@ -19,8 +19,8 @@ from tracker.readers.traces._scan import (
 )
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
-_INNER_OPTIONS = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-_inner = njit(**_OPTIONS | _INNER_OPTIONS)
+_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_inner = njit(forceinline=True, **_OPTIONS, **_NO_WRAPPERS)
 
 _QUOTE, _BACKSLASH, _COLON, _COMMA, _POINT, _MINUS, _PLUS, _ZERO, _E = b'"\\:,.-+0e'
 _BRACE, _END_BRACE, _BRACKET, _END_BRACKET, _SPACE = b"{}[] "
@@ -40,7 +40,8 @@ def _scan(text: Bytes, room: int, out: Scan) -> int:
         if text[start] != _BRACE:
             break
         after, end = _split_event(text, start, out, events, first * 8)
-        if after == NONE:
+        # What seems an event may be part of a broken one, unless another or the list's end follows.
+        if after == NONE or text[_after_separators(text, after)] not in (_BRACE, _END_BRACKET):
             break
         out.templates[end] = _COMMA
         last = end // 8 + 1
