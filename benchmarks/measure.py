@@ -5,8 +5,8 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from tabulate import tabulate
@@ -32,8 +32,17 @@ def run(*command: str | Path, env: dict[str, str] | None = None) -> Cost:
 
 
 def median(attempt: Callable[[], Cost], times: int = 3) -> Cost:
-    costs = [vars(attempt()).values() for _ in range(times)]
-    return Cost(*map(statistics.median, zip(*costs, strict=True)))
+    return _median_of([attempt() for _ in range(times)])
+
+
+def medians_in_turn(attempts: Mapping[str, Callable[[], Cost]], times: int) -> dict[str, Cost]:
+    """Taking turns, they share alike in any drift of the machine's speed."""
+    rounds = [{name: attempt() for name, attempt in attempts.items()} for _ in range(times)]
+    return {name: _median_of([costs[name] for costs in rounds]) for name in attempts}
+
+
+def _median_of(costs: Sequence[Cost]) -> Cost:
+    return Cost(*map(statistics.median, zip(*map(astuple, costs), strict=True)))
 
 
 def seconds(work: Callable[[], object], times: int = 3) -> float:

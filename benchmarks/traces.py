@@ -7,10 +7,11 @@ import argparse
 import shutil
 import sys
 import tempfile
+from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import TRACKER, Cost, median, print_table, run
+from benchmarks.measure import TRACKER, Cost, median, medians_in_turn, print_table, run
 from benchmarks.trace_files import LAUNCH_BYTES, write_pipeline, write_profiler
 
 WRITERS = {"DT-FM": write_pipeline, "PyTorch profiler": write_profiler}
@@ -38,10 +39,10 @@ TraceAnalysis(trace_dir=sys.argv[1]).get_temporal_breakdown(visualize=False)
 """
 
 
-def ingest(traces: Path, warehouse: Path) -> Cost:
+def ingest(traces: Path, warehouse: Path, env: dict[str, str] | None = None) -> Cost:
     """Into a warehouse that does not exist yet, so that making it counts too."""
     shutil.rmtree(warehouse, ignore_errors=True)
-    return run(TRACKER, "ingest", traces, "--run", "job", "--warehouse", warehouse)
+    return run(TRACKER, "ingest", traces, "--run", "job", "--warehouse", warehouse, env=env)
 
 
 def export(warehouse: Path, output: Path) -> Cost:
@@ -54,27 +55,27 @@ def speed(folder: Path, kind: str, megabytes: float, hta: str | None) -> None:
     output = folder / "merged.json"
     WRITERS[kind](traces, 8, megabytes)
     WRITERS[kind](tenth, 8, megabytes / 10)
-    costs = {
-        "json.load": median(lambda: run(sys.executable, "-c", LOAD, traces)),
-        "tracker ingest, a tenth of the input": median(lambda: ingest(tenth, warehouse)),
-        "tracker ingest": median(lambda: ingest(traces, warehouse)),
-        "tracker export trace": median(lambda: export(warehouse, output)),
+    first = ingest(traces, warehouse, {"XDG_CACHE_HOME": str(folder / "empty cache")})
+    repeated = {
+        "json.load": lambda: run(sys.executable, "-c", LOAD, traces),
+        "tracker ingest, a tenth of the input": lambda: ingest(tenth, warehouse),
+        "tracker ingest": lambda: ingest(traces, warehouse),
+        "tracker export trace": lambda: export(warehouse, output),
+    }
+    costs = medians_in_turn(repeated, times=7) | {
+        "tracker ingest, a user's very first": first,
         "json.load, shift, json.dump": run(sys.executable, "-c", LOAD_AND_DUMP, traces, output),
     }
     if hta and kind == "PyTorch profiler":
         costs["HolisticTraceAnalysis"] = run(hta, "-c", HTA, traces)
-    load_s = costs["json.load"].cpu_s
+    load = costs["json.load"]
+    title = f"{kind}, 8 ranks, {size_mb(traces):.0f} MB"
     print_table(
+        [title, "seconds", "× json.load", "CPU s", "× json.load", "peak MB"],
         [
-            f"{kind}, 8 ranks, {size_mb(traces):.0f} MB",
-            "CPU s",
-            "× json.load",
-            "seconds",
-            "peak MB",
-        ],
-        [
-            [name, cost.cpu_s, cost.cpu_s / load_s, cost.wall_s, round(cost.peak_mb)]
+            [name, wall_s, wall_s / load.wall_s, cpu_s, cpu_s / load.cpu_s, round(peak_mb)]
             for name, cost in costs.items()
+            for wall_s, cpu_s, peak_mb in [astuple(cost)]
         ],
     )
 
