@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _SYMBOL = "entry"
 _DIGEST_BYTES = 32
+_USUAL_BYTES = 2**14
 
 
 def load(module: str, sources: Iterable[Path], prototype: Any) -> Callable[..., int] | None:
@@ -53,9 +54,9 @@ def _kept(path: Path, module: str, machine: llvm.TargetMachine) -> bytes:
     digest, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
     if hashlib.sha256(code).digest() != digest:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb") as file:  # first, so as not to compile what cannot be kept
-            code = _compiled(module, machine)
-            file.write(hashlib.sha256(code).digest() + code)
+        path.write_bytes(bytes(_USUAL_BYTES))  # fails before compiling, if the quota is used up
+        code = _compiled(module, machine)
+        path.write_bytes(hashlib.sha256(code).digest() + code)
     return code
 
 

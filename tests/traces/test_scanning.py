@@ -1,9 +1,11 @@
 """A large trace is scanned into templates. DuckDB's reading of each event is the reference."""
 
+import gc
 import gzip
 import json
 import random
 import re
+import weakref
 from pathlib import PurePosixPath
 
 import duckdb
@@ -184,6 +186,17 @@ def test_a_compressed_trace_is_judged_by_the_size_it_may_expand_to(convert, scan
     content = gzip.compress(profiler_text([span("a", n, 1) for n in range(100)]).encode())
     rows, *_ = convert(content, 2 * len(content), columns="start_ns")
     assert (rows, scanned) == ([((START_US + n) * 1000,) for n in range(100)], [100])
+
+
+def test_a_scan_that_cannot_be_used_is_freed_at_once(convert, monkeypatch):
+    arrays = []
+    monkeypatch.setattr(_templates, "convert", lambda scan, *_: arrays.append(weakref.ref(scan.id)))
+    gc.disable()
+    try:
+        rows, *_ = convert(profiler_text([span("a", 0, 1)]), columns="name")
+        assert (rows, [array() for array in arrays]) == ([("a",)], [None])
+    finally:
+        gc.enable()
 
 
 def one_scan(monkeypatch, events):

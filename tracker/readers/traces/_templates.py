@@ -5,6 +5,7 @@ A template is an event without its times, id and arguments. Most traces repeat a
 
 from collections.abc import Mapping
 from pathlib import Path
+from threading import BoundedSemaphore
 
 import duckdb
 import numpy as np
@@ -19,6 +20,8 @@ from tracker.readers.traces.engine import cursor
 from tracker.readers.traces.pieces import Piece
 
 ROW_GROUP_ROWS = 122_880
+# Among all files, to bound memory.
+_TURNS = BoundedSemaphore(4)
 
 _TIMES = ("start_ns", "duration_ns")
 _WRITER_OPTIONS = {
@@ -43,14 +46,12 @@ def convert(scan: Scan, scratch: Path, expressions: Mapping[str, str]) -> Path |
     if (templates := _classified(scan, scratch, expressions)) is None:
         return None
     path, events = new_file(scratch), int(scan.counts[0])
-    groups = (
-        _spans(scan, slice(first, min(first + ROW_GROUP_ROWS, events)), templates)
-        for first in range(0, events, ROW_GROUP_ROWS)
-    )
     schema = _spans(scan, slice(0, 1), templates).schema
-    with pq.ParquetWriter(path, schema, **_WRITER_OPTIONS) as writer:
-        for group in groups:
-            writer.write_batch(group)
+    with _TURNS, pq.ParquetWriter(path, schema, **_WRITER_OPTIONS) as writer:
+        for first in range(0, events, ROW_GROUP_ROWS):
+            rows = slice(first, min(first + ROW_GROUP_ROWS, events))
+            writer.write_batch(_spans(scan, rows, templates))
+    pa.default_memory_pool().release_unused()
     return path
 
 

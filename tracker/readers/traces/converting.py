@@ -75,11 +75,13 @@ def _results(tasks: Iterator[Callable[[], Result]], waiting: int) -> Iterator[Re
     """Only so many tasks wait for a thread, since each holds a stretch of the trace."""
     with ThreadPoolExecutor(STRETCHES_AT_ONCE) as pool:
         pending: deque[Future[Result]] = deque()
-        for future in map(pool.submit, tasks):
-            pending.append(future)
+        # No name holds a future: a failed one would keep its stretch alive through a cycle.
+        for task in tasks:
+            pending.append(pool.submit(task))
             if len(pending) == STRETCHES_AT_ONCE + waiting:
                 yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+        while pending:
+            yield pending.popleft().result()
 
 
 def _convert_piece(piece: Piece, expressions: Mapping[str, str]) -> Result:
