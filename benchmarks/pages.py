@@ -14,7 +14,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -113,6 +113,16 @@ def addresses(store: Store) -> dict[str, str]:
 
 
 def seconds(store: Store, page: str) -> float:
+    return cpu_seconds(warmed_up(store, page))
+
+
+def seconds_in_turn(fetches: Sequence[Callable[[], None]], times: int = 15) -> list[float]:
+    """Taking turns, they share alike in any drift of the machine's speed."""
+    rounds = [[cpu_seconds(fetch, times=1) for fetch in fetches] for _ in range(times)]
+    return list(map(statistics.median, zip(*rounds, strict=True)))
+
+
+def warmed_up(store: Store, page: str) -> Callable[[], None]:
     client = create_app(lambda: store).test_client()
 
     def fetch() -> None:
@@ -120,7 +130,7 @@ def seconds(store: Store, page: str) -> float:
             raise SystemExit(f"{page} answered {status}")
 
     fetch()
-    return cpu_seconds(fetch)
+    return fetch
 
 
 def cpu_seconds(work: Callable[[], object], times: int = 3) -> float:
@@ -145,16 +155,22 @@ def time_long_run(folder: Path, short: int, long: int) -> list[list[object]]:
         "app.create_app(lambda: tracker.store.Store(sys.argv[1])).test_client().get(sys.argv[2]); "
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
-    columns = []
+    pages, zooms, peaks_mb = [], [], []
     for steps in (short, long):
         store, record = Store(folder / str(steps)), logged("long", steps)
         save_runs(store, [record])
         page = run_address(record.run_id)
         zoom = address("/curve", run=record.run_id, name="loss", **{"from": 2000, "to": 2200})
         peak_kb = subprocess.check_output([sys.executable, "-c", script, store.root, page])
-        columns.append([seconds(store, page), seconds(store, zoom), int(peak_kb) / 1024])
-    names = ["The page (s)", "A zoom (s)", "Peak memory (MB)"]
-    return [[name, *pair, pair[1] / pair[0]] for name, *pair in zip(names, *columns, strict=True)]
+        pages.append(warmed_up(store, page))
+        zooms.append(warmed_up(store, zoom))
+        peaks_mb.append(int(peak_kb) / 1024)
+    rows = {
+        "The page (s)": seconds_in_turn(pages),
+        "A zoom (s)": seconds_in_turn(zooms),
+        "Peak memory (MB)": peaks_mb,
+    }
+    return [[name, few, many, many / few] for name, (few, many) in rows.items()]
 
 
 def time_timeline(folder: Path, spans: int) -> list[list[object]]:
