@@ -9,18 +9,6 @@ with element_sizes (pattern, element_bytes) as (
         ('byte|((un)?signed )?char|bool|u?int8|float8.*', 1)
 ),
 
--- Two plain filters skip most of a file, where one with `or` would read all arguments.
-chosen as (
-    from events
-    where kind = 'communication' and (microbatch is null or contains(args, '"bytes"'))
-    union all
-    from events
-    where starts_with(name, 'nccl:') and category in ('user_annotation', 'cpu_op')
-        and not coalesce(
-            kind = 'communication' and (microbatch is null or contains(args, '"bytes"')), false
-        )
-),
-
 described as (
     select
         rank,
@@ -35,7 +23,9 @@ described as (
             "dtype": "varchar", "Input Dims": "bigint[][]", "Input type": "varchar[]",
             "bytes": "bigint", "correlation": "bigint"
         }'))
-    from chosen
+    from events
+    where kind = 'communication' and (microbatch is null or contains(args, '"bytes"'))
+        or starts_with(name, 'nccl:') and category in ('user_annotation', 'cpu_op')
 ),
 
 sized as (
