@@ -7,7 +7,6 @@ import argparse
 import shutil
 import sys
 import tempfile
-from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 
@@ -69,14 +68,15 @@ def speed(folder: Path, kind: str, megabytes: float, hta: str | None) -> None:
     if hta and kind == "PyTorch profiler":
         costs["HolisticTraceAnalysis"] = run(hta, "-c", HTA, traces)
     load = costs["json.load"]
+
+    def figures(cost: Cost) -> list[float]:
+        elapsed = [cost.wall_s, cost.wall_s / load.wall_s]
+        return [*elapsed, cost.cpu_s, cost.cpu_s / load.cpu_s, round(cost.peak_mb)]
+
     title = f"{kind}, 8 ranks, {size_mb(traces):.0f} MB"
     print_table(
         [title, "seconds", "× json.load", "CPU s", "× json.load", "peak MB"],
-        [
-            [name, wall_s, wall_s / load.wall_s, cpu_s, cpu_s / load.cpu_s, round(peak_mb)]
-            for name, cost in costs.items()
-            for wall_s, cpu_s, peak_mb in [astuple(cost)]
-        ],
+        [[name, *figures(cost)] for name, cost in costs.items()],
     )
 
 

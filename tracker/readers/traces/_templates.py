@@ -1,6 +1,6 @@
 """Convert a scan by parsing and classifying each of its templates, not each event.
 
-A template is an event without its times, id and arguments. Most traces repeat a few thousand.
+A template is an event without its times, id and arguments. Most traces repeat a few hundred.
 """
 
 from collections.abc import Mapping
@@ -14,12 +14,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tracker.bulk import COLUMNS, new_file
+from tracker.readers.logs.columns import as_arrow, as_numpy
 from tracker.readers.traces import event_sql
 from tracker.readers.traces._scan import LIFTED_ID, NONE, Scan
 from tracker.readers.traces.engine import cursor
 from tracker.readers.traces.pieces import Piece
+from tracker.series import ROW_GROUP_ROWS
 
-ROW_GROUP_ROWS = 122_880
 # Among all files, to bound memory.
 _TURNS = BoundedSemaphore(4)
 
@@ -71,7 +72,7 @@ def _classified(scan: Scan, scratch: Path, expressions: Mapping[str, str]) -> pa
 
 
 def _spans(scan: Scan, rows: slice, templates: pa.RecordBatch) -> pa.RecordBatch:
-    numbers = _array(scan.template[rows])
+    numbers = as_arrow(scan.template[rows])
     columns = {"args": _args(scan, rows, templates), "link": _links(scan, rows, templates)}
     for name in COLUMNS["spans"].keys() - columns.keys():
         column = templates[name]
@@ -79,7 +80,7 @@ def _spans(scan: Scan, rows: slice, templates: pa.RecordBatch) -> pa.RecordBatch
         columns[name] = (column.dictionary_encode() if is_text else column).take(numbers)
     # A template's time is 0 where it was lifted, and NULL where the event should have none.
     for name in _TIMES:
-        columns[name] = pc.add(columns[name], _array(getattr(scan, name)[rows]))
+        columns[name] = pc.add(columns[name], as_arrow(getattr(scan, name)[rows]))
     return pa.record_batch({name: columns[name] for name in COLUMNS["spans"]})
 
 
@@ -90,20 +91,14 @@ def _args(scan: Scan, rows: slice, templates: pa.RecordBatch) -> pa.Array:
     endings = pa.concat_arrays([templates["args"], templates["closing"]])
     chosen = scan.template[rows] + len(templates) * (np.diff(starts) > 0)
     return pc.binary_join_element_wise(
-        lifted, endings.take(_array(chosen)), templates["no_text"][0]
+        lifted, endings.take(as_arrow(chosen)), templates["no_text"][0]
     )
 
 
 def _links(scan: Scan, rows: slice, templates: pa.RecordBatch) -> pa.Array:
     chosen, ids = scan.template[rows].copy(), scan.id[rows]
-    is_wanted = np.from_dlpack(templates["has_lifted_link"])
+    is_wanted = as_numpy(templates["has_lifted_link"])
     lifted = np.flatnonzero(is_wanted[chosen] & (ids != NONE))
-    links = pa.concat_arrays([templates["link"], _array(ids[lifted]).cast(pa.string())])
+    links = pa.concat_arrays([templates["link"], as_arrow(ids[lifted]).cast(pa.string())])
     chosen[lifted] = np.arange(len(templates), len(links))
-    return links.take(_array(chosen))
-
-
-def _array(values: np.ndarray) -> pa.Array:
-    """`pa.array` would import pandas."""
-    kind = pa.from_numpy_dtype(values.dtype)
-    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+    return links.take(as_arrow(chosen))
