@@ -4,7 +4,7 @@ import sys
 
 def main() -> None:
     # Imports and rows make many objects that are no garbage, and the default looks every 700.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     try:
         from tracker import cli
 

@@ -174,11 +174,12 @@ def unreferenced(
 def _packed(chunks: Iterable[bytes], scratch: Path) -> tuple[Piece, Path]:
     """Hash and compress in one pass, so that the two agree even if the file is changing."""
     location, digest, size = scratch / f"{uuid.uuid4().hex}.zst", hashlib.sha256(), 0
-    with zstandard.open(location, "wb", zstandard.ZstdCompressor(level=1)) as packed:
+    compressor = zstandard.ZstdCompressor(level=1)
+    with location.open("wb") as packed:
         for chunk in chunks:
             digest.update(chunk)
             size += len(chunk)
-            packed.write(chunk)
+            packed.write(compressor.compress(chunk))  # a frame each is quicker than a stream
     return Piece(digest.hexdigest(), size), location
 
 

@@ -4,6 +4,7 @@ A template is an event without its times, id and arguments. Most traces repeat a
 """
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from threading import BoundedSemaphore
 
@@ -24,6 +25,10 @@ from tracker.series import ROW_GROUP_ROWS
 # Among all files, to bound memory.
 _TURNS = BoundedSemaphore(4)
 
+# Arrow's own pool clears huge pages for each thread, which costs more than filling them.
+_POOL = pa.system_memory_pool()
+_take = partial(pc.take, memory_pool=_POOL)
+
 _TIMES = ("start_ns", "duration_ns")
 _WRITER_OPTIONS = {
     "compression": "zstd",
@@ -32,6 +37,8 @@ _WRITER_OPTIONS = {
     "column_encoding": dict.fromkeys(_TIMES, "DELTA_BINARY_PACKED"),
     "write_statistics": [name for name in COLUMNS["spans"] if name != "args"],
     "store_schema": False,
+    "memory_pool": _POOL,
+    "write_batch_size": 2**14,
 }
 
 # Lifted arguments are closed by whatever a rule has added to their stand-in.
@@ -52,7 +59,6 @@ def convert(scan: Scan, scratch: Path, expressions: Mapping[str, str]) -> Path |
         for first in range(0, events, ROW_GROUP_ROWS):
             rows = slice(first, min(first + ROW_GROUP_ROWS, events))
             writer.write_batch(_spans(scan, rows, templates))
-    pa.default_memory_pool().release_unused()
     return path
 
 
@@ -63,7 +69,9 @@ def _classified(scan: Scan, scratch: Path, expressions: Mapping[str, str]) -> pa
     try:
         piece.path.write_bytes(scan.template_list())
         with cursor() as connection:
-            rows = connection.sql(query).to_arrow_table()
+            # As a relation it would be bound twice, which takes longer than running it.
+            connection.execute(f"create temp table templates as {query}")
+            rows = connection.table("templates").to_arrow_table()
     except duckdb.InvalidInputException:
         return None
     finally:
@@ -77,10 +85,11 @@ def _spans(scan: Scan, rows: slice, templates: pa.RecordBatch) -> pa.RecordBatch
     for name in COLUMNS["spans"].keys() - columns.keys():
         column = templates[name]
         is_text = pa.types.is_string(column.type)
-        columns[name] = (column.dictionary_encode() if is_text else column).take(numbers)
+        columns[name] = _take(column.dictionary_encode() if is_text else column, numbers)
     # A template's time is 0 where it was lifted, and NULL where the event should have none.
     for name in _TIMES:
-        columns[name] = pc.add(columns[name], as_arrow(getattr(scan, name)[rows]))
+        lifted = as_arrow(getattr(scan, name)[rows])
+        columns[name] = pc.add(columns[name], lifted, memory_pool=_POOL)
     return pa.record_batch({name: columns[name] for name in COLUMNS["spans"]})
 
 
@@ -91,7 +100,7 @@ def _args(scan: Scan, rows: slice, templates: pa.RecordBatch) -> pa.Array:
     endings = pa.concat_arrays([templates["args"], templates["closing"]])
     chosen = scan.template[rows] + len(templates) * (np.diff(starts) > 0)
     return pc.binary_join_element_wise(
-        lifted, endings.take(as_arrow(chosen)), templates["no_text"][0]
+        lifted, _take(endings, as_arrow(chosen)), templates["no_text"][0], memory_pool=_POOL
     )
 
 
@@ -101,4 +110,4 @@ def _links(scan: Scan, rows: slice, templates: pa.RecordBatch) -> pa.Array:
     lifted = np.flatnonzero(is_wanted[chosen] & (ids != NONE))
     links = pa.concat_arrays([templates["link"], as_arrow(ids[lifted]).cast(pa.string())])
     chosen[lifted] = np.arange(len(templates), len(links))
-    return links.take(as_arrow(chosen))
+    return _take(links, as_arrow(chosen))

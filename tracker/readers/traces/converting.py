@@ -42,12 +42,12 @@ def converted(source: SourceFile, expressions: Mapping[str, str]) -> Converted:
     size = source.location.stat().st_size * (USUAL_COMPRESSION if source.is_compressed else 1)
     if size >= LARGE_BYTES:
         with suppress(_UnsoundTemplateError):
-            return _by_templates(source, expressions)
+            return _by_templates(source, size, expressions)
     split = SplitTrace(source)
     return _by_pieces(split, split.from_first_event(), expressions, [])
 
 
-def _by_templates(source: SourceFile, expressions: Mapping[str, str]) -> Converted:
+def _by_templates(source: SourceFile, size: int, expressions: Mapping[str, str]) -> Converted:
     from tracker.readers.traces import _scan, _templates
 
     def convert(scan: _scan.Scan) -> Result:
@@ -58,7 +58,10 @@ def _by_templates(source: SourceFile, expressions: Mapping[str, str]) -> Convert
     split = SplitTrace(source)
     blocks = split.from_first_event()
     scanner = _scan.Scanner(blocks)
-    results = list(_results((partial(convert, scan) for scan in scanner), waiting=0))
+    if size <= _scan.SCAN_BYTES:  # a new thread would have nothing to overlap, and a heap to fill
+        results = list(map(convert, scanner))
+    else:
+        results = list(_results((partial(convert, scan) for scan in scanner), waiting=0))
     return _by_pieces(split, itertools.chain([scanner.rest], blocks), expressions, results)
 
 
