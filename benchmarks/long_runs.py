@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 import tracker
-from benchmarks.measure import TRACKER, Cost, median, print_table, run
+from benchmarks.measure import TRACKER, Cost, median, medians_in_turn, print_table, run
 from tracker.records import RunRecord
 from tracker.store import Store
 from tracker.store.writer import save_runs
@@ -101,10 +101,13 @@ def growing_file(scratch: Path, kind: str, steps: int) -> Iterator[Result]:
         "TensorBoard": ("events.out.tfevents.1.a", write_events),
     }[kind]
 
-    def passes(label: str, count: int, added: int) -> tuple[Cost, Cost, float]:
+    def collected(label: str, count: int) -> Path:
         (folder := scratch / f"{kind}-{label}").mkdir()
         write(folder / name, range(1, count + 1))
-        first = median(lambda: collect_anew(folder))
+        collect(folder)
+        return folder
+
+    def later_passes(folder: Path, count: int, added: int) -> tuple[Cost, float]:
         kept = size_of(folder.with_suffix(".warehouse") / "sources")
         ends = iter(range(count + 1, count + 9 * added, added))
 
@@ -113,26 +116,25 @@ def growing_file(scratch: Path, kind: str, steps: int) -> Iterator[Result]:
             return collect(folder)
 
         again = median(grow)
-        return first, again, (size_of(folder.with_suffix(".warehouse") / "sources") / kept - 1) / 3
+        return again, (size_of(folder.with_suffix(".warehouse") / "sources") / kept - 1) / 3
 
-    passes("warm", 30_000, 10)  # fills the caches of an empty warehouse and of compiled code
-    first, again, kept = passes("long", steps, steps // 100)
-    _, start_up, _ = passes("short", 1000, 10)
-    path = scratch / f"{kind}-long" / name
-    # The baselines read the file after it has grown by 3%.
+    long = collected("long", steps)  # also fills the caches of an empty warehouse and compiled code
+    path = long / name
     if kind == "Megatron":
-        loop = median(lambda: run(sys.executable, "-c", SPLIT_LINES, path))
-        yield (
-            "Ingest a Megatron log ÷ a loop that splits it",
-            first.cpu_s / loop.cpu_s * 1.03,
-            "3, aiming for 1",
-        )
-    elif TRAINING_PYTHON.exists():
-        yield (
-            "Ingest an event file ÷ TensorBoard's reader",
-            first.cpu_s / run(TRAINING_PYTHON, "-c", READ_EVENTS, path).cpu_s * 1.03,
-            "0.1",
-        )
+        attempts = {
+            "first": lambda: collect_anew(long),
+            "loop": lambda: run(sys.executable, "-c", SPLIT_LINES, path),
+        }
+        first, loop = medians_in_turn(attempts, times=15).values()
+        label = "Ingest a Megatron log ÷ a loop that splits it"
+        yield label, first.cpu_s / loop.cpu_s, "3, aiming for 1"
+    else:
+        first = median(lambda: collect_anew(long))
+        if TRAINING_PYTHON.exists():
+            reader = run(TRAINING_PYTHON, "-c", READ_EVENTS, path)
+            yield "Ingest an event file ÷ TensorBoard's reader", first.cpu_s / reader.cpu_s, "0.1"
+    again, kept = later_passes(long, steps, steps // 100)
+    start_up, _ = later_passes(collected("short", 1000), 1000, 10)
     yield f"{kind}: CPU seconds", first.cpu_s, ""
     yield f"{kind}: peak MB", first.peak_mb, "500"
     yield (
