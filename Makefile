@@ -3,7 +3,10 @@ BIN := .venv/bin
 
 .PHONY: install training demo quick test lint docs lock
 
+# Tests and benchmarks start many processes, which would each compile the package where Python
+# writes no bytecode.
 install: .venv/installed
+	@$(BIN)/python -m compileall -q tracker flows migrations
 
 .venv/installed: pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tracker needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
@@ -29,9 +32,7 @@ quick: install
 	$(BIN)/ruff check .
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --quick
 
-# Tests start many processes, which would each compile the package where Python writes no bytecode.
 test: lint
-	$(BIN)/python -m compileall -q tracker flows migrations
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 lint: install

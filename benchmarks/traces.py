@@ -4,14 +4,12 @@ python -m benchmarks.traces [--small] [--memory | --many] [--hta PYTHON]
 """
 
 import argparse
-import compileall
 import shutil
 import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
-import tracker
 from benchmarks.measure import TRACKER, Cost, median, medians_in_turn, print_table, run
 from benchmarks.trace_files import LAUNCH_BYTES, write_pipeline, write_profiler
 
@@ -121,8 +119,6 @@ def main() -> None:
     parser.add_argument("--many", action="store_true", help="4,096 small rank files")
     parser.add_argument("--hta", metavar="PYTHON", help="a Python with HolisticTraceAnalysis")
     options = parser.parse_args()
-    # Installing does this. A clone where Python writes no bytecode would compile at every start.
-    compileall.compile_dir(Path(tracker.__file__).parent, quiet=1)
     scale = 0.1 if options.small else 1
     if options.memory:
         shapes = [(1, 3000 * scale), (512, 600 * scale)]
