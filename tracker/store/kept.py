@@ -8,7 +8,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,6 +16,7 @@ from typing import BinaryIO, NamedTuple
 
 import zstandard
 
+from tracker.bulk import new_file
 from tracker.errors import TrackerError
 from tracker.records import Row
 from tracker.store.connections import Connection, fetch_column
@@ -173,13 +173,15 @@ def unreferenced(
 
 def _packed(chunks: Iterable[bytes], scratch: Path) -> tuple[Piece, Path]:
     """Hash and compress in one pass, so that the two agree even if the file is changing."""
-    location, digest, size = scratch / f"{uuid.uuid4().hex}.zst", hashlib.sha256(), 0
+    location, digest, size = new_file(scratch, ".zst"), hashlib.sha256(), 0
     compressor = zstandard.ZstdCompressor(level=1)
     with location.open("wb") as packed:
         for chunk in chunks:
             digest.update(chunk)
             size += len(chunk)
             packed.write(compressor.compress(chunk))  # a frame each is quicker than a stream
+        if not size:  # zstd refuses a file with no frame
+            packed.write(compressor.compress(b""))
     return Piece(digest.hexdigest(), size), location
 
 
